@@ -1,0 +1,106 @@
+"""The command line. Each command parses its options, calls the function of the same name and prints the result."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import cropmap
+from cropmap.cli.options import (
+    IMAGERY,
+    LABELS,
+    METHOD,
+    RUNNING,
+    TESTING,
+    Images,
+    Labels,
+    OptionalLabels,
+    Out,
+    with_options,
+)
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+
+def main() -> None:
+    try:
+        app(prog_name="cropmap")
+    except cropmap.CropmapError as error:
+        sys.exit(f"Error: {error}")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"cropmap {cropmap.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _introduce(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Crop maps, hectares and honest accuracy from imagery and a few labelled fields. Start with `cropmap demo`."""
+
+
+def _run(function: str, *arguments: Any, quiet: bool, **options: Any) -> None:
+    from cropmap.cli import display
+
+    with display.progress_bars(quiet) as progress:
+        result = getattr(cropmap, function)(*arguments, progress=progress, **options)
+    if not quiet:
+        display.show_run(result)
+
+
+@app.command()
+@with_options(RUNNING)
+def demo(out: Out = Path("cropmap-demo"), **options: Any) -> None:
+    """Run the main job on a small real scene that comes with cropmap."""
+    _run("demo", out, **options)
+
+
+@app.command()
+@with_options(IMAGERY, LABELS, TESTING, METHOD, RUNNING)
+def classify(images: Images, labels: Labels, out: Out, **options: Any) -> None:
+    """Train, measure the accuracy, map and report: the main job."""
+    _run("classify", images, labels=labels, out=out, **options)
+
+
+@app.command()
+@with_options(IMAGERY, LABELS, TESTING, METHOD, RUNNING)
+def train(images: Images, labels: Labels, out: Out, **options: Any) -> None:
+    """Fit a model and measure its accuracy, without mapping."""
+    _run("train", images, labels=labels, out=out, **options)
+
+
+@app.command()
+@with_options(IMAGERY, RUNNING)
+def predict(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model.cropmap file, or the folder that holds it.")],
+    images: Images,
+    out: Out,
+    **options: Any,
+) -> None:
+    """Map an image with a saved model."""
+    _run("predict", model, images, out=out, **options)
+
+
+@app.command()
+@with_options(IMAGERY, LABELS)
+def inspect(images: Images, labels: OptionalLabels = None, **options: Any) -> None:
+    """Show what cropmap understands of the images and labels."""
+    from cropmap.cli import display
+
+    display.show_inspection(cropmap.inspect(images, labels=labels, **options))
+
+
+@app.command()
+def methods(name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="A method's name.")] = None) -> None:
+    """List the methods, or print one's recipe with every setting explained."""
+    from cropmap.cli import display
+
+    found = cropmap.methods(name)
+    if name and found[0].recipe:
+        typer.echo(found[0].recipe, nl=False)
+    else:
+        display.show_methods(found)

@@ -1,0 +1,106 @@
+"""Progress bars and printed results."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.table import Table
+
+from cropmap.errors import listing
+from cropmap.report.wording import describe_grid, hectares, percent
+from cropmap.tiles import runner
+from cropmap.workflows.inspect import Inspection
+from cropmap.workflows.methods import MethodInfo
+from cropmap.workflows.results import PredictResult, RunResult, TrainResult
+
+_MOST_BANDS_LISTED = 24
+
+
+@contextmanager
+def progress_bars(quiet: bool) -> Iterator[runner.Progress]:
+    console = Console(stderr=True)
+    columns = TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
+    tasks: dict[str, TaskID] = {}
+    with Progress(*columns, console=console, transient=True, disable=quiet or not console.is_terminal) as bars:
+
+        def show(stage: str, done: float, total: float) -> None:
+            if stage not in tasks:
+                tasks[stage] = bars.add_task(stage)
+            bars.update(tasks[stage], completed=done, total=total)
+
+        yield show
+
+
+def show_run(result: RunResult) -> None:
+    columns: dict[str, list[str]] = {}
+    if isinstance(result, PredictResult):
+        total = sum(area.pixels for area in result.areas)
+        columns["Class"] = [area.name for area in result.areas]
+        if result.areas[0].hectares is None:
+            columns["Pixels"] = [f"{area.pixels:,}" for area in result.areas]
+        else:
+            largest = max(area.hectares or 0 for area in result.areas)
+            columns["Hectares"] = [hectares(area.hectares or 0, largest) for area in result.areas]
+        columns["Share"] = [percent(area.pixels / total) for area in result.areas]
+    lines = []
+    if isinstance(result, TrainResult):
+        accuracy = result.accuracy
+        classes = [entry for entry in accuracy.classes if entry.value]
+        columns["Class"] = [entry.name for entry in classes]
+        columns["User's"] = [percent(entry.users_accuracy) for entry in classes]
+        columns["Producer's"] = [percent(entry.producers_accuracy) for entry in classes]
+        if accuracy.kappa is not None:
+            lines.append(
+                f"Overall accuracy {percent(accuracy.overall_accuracy)}, balanced {percent(accuracy.balanced_accuracy)}, "
+                f"kappa {accuracy.kappa:.2f}, macro F1 {accuracy.macro_f1:.2f}"
+            )
+        lines += filter(None, [accuracy.validation.description, accuracy.validation.caution])
+    _print_table(list(columns), zip(*columns.values(), strict=True))
+    _print(*lines, *(f"- {note}" for note in result.notes), "", f"Open {result.report}")
+
+
+def show_inspection(inspection: Inspection) -> None:
+    _print(describe_grid(inspection.grid), inspection.grid.describe_extent())
+    rows = [
+        [
+            band.name,
+            f"{listing(band.files, 1)}, band {band.position}",
+            f"{band.dark:.4g} to {band.bright:.4g}",
+            ("reflectance" if band.is_reflectance else "plain values")
+            + (f" (x {band.scale:.6g} {band.offset:+g})" if (band.scale, band.offset) != (1, 0) else ""),
+        ]
+        for band in inspection.bands
+    ]
+    if len(rows) > _MOST_BANDS_LISTED:
+        rows[10:-10] = [[f"({len(rows) - 20} more)", "", "", ""]]
+    _print_table(["Band", "From", "Usual range", "Read as"], rows, numeric=False)
+    _print(f"Indices: {', '.join(inspection.indices) or 'none'}")
+    if inspection.classes:
+        counts = ([c.name, f"{c.fields:,}", f"{c.pixels:,}", f"{c.dropped_fields:,}"] for c in inspection.classes)
+        _print_table(["Class", "Usable labels", "Pixels", "Dropped labels"], counts)
+        _print(f"The default method would be {inspection.method}.")
+    _print(*(f"- {note}" for note in inspection.notes))
+
+
+def show_methods(methods: Sequence[MethodInfo]) -> None:
+    _print_table(["Method", "What it is"], ([method.name, method.description] for method in methods), numeric=False)
+
+
+def _console() -> Console:
+    # Class and file names are the user's text, never Rich's markup.
+    return Console(markup=False, highlight=False, emoji=False)
+
+
+def _print(*lines: str) -> None:
+    _console().print("\n".join(lines), soft_wrap=True)
+
+
+def _print_table(headings: Sequence[str], rows: Iterable[Sequence[str]], numeric: bool = True) -> None:
+    table = Table(box=box.SIMPLE_HEAD)
+    for index, heading in enumerate(headings):
+        table.add_column(heading, justify="right" if numeric and index else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    _console().print(table)

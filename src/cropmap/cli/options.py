@@ -1,0 +1,80 @@
+"""Every option, defined once, in the groups that `--help` shows."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+Command = Callable[..., None]
+
+Images = Annotated[list[str], typer.Argument(metavar="IMAGE...", help="Raster files or folders that form one scene.")]
+Out = Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="The folder for the results.")]
+_LABELS = typer.Option("--labels", metavar="FILE", help="Polygons, points or a raster with the known classes.")
+Labels = Annotated[Path, _LABELS]
+OptionalLabels = Annotated[Path | None, _LABELS]
+
+
+def _option(
+    panel: str, name: str, kind: Any, metavar: str, text: str, default: Any = None, flag: str = ""
+) -> inspect.Parameter:
+    option = typer.Option(
+        flag or f"--{name.replace('_', '-')}", metavar=metavar or None, help=text, rich_help_panel=panel
+    )
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option])
+
+
+IMAGERY = [
+    _option("Imagery", "bands", str, "NAMES", "The bands in file order, such as blue,green,red,rededge,nir."),
+    _option("Imagery", "sensor", str, "NAME", "A preset for band order and scale, such as sentinel-2 or metashape."),
+    _option("Imagery", "scale", float, "FACTOR", "Multiplies stored values to give reflectance, such as 0.0001."),
+    _option("Imagery", "offset", float, "NUMBER", "Added to the values: -1000 in counts, or -0.1 in reflectance."),
+]
+LABELS = [
+    _option("Labels", "class_field", str, "FIELD", "The field that holds the class."),
+    _option("Labels", "group_field", str, "FIELD", "Labels that share this field's value are held out together."),
+    _option("Labels", "layer", str, "NAME", "The layer to read, where the file has several."),
+    _option("Labels", "where", str, "SQL", 'Use only matching labels, such as "year = 2026".'),
+    _option("Labels", "encoding", str, "NAME", "The text encoding of a shapefile, such as GBK."),
+]
+TESTING = [_option("Labels", "test_labels", Path, "FILE", "Measure accuracy on these instead of cross-validating.")]
+METHOD = [
+    _option("Method", "method", str, "NAME|FILE", "One of `cropmap methods`, or your own recipe.", "auto"),
+    _option("Method", "features", str, "LIST", "Replaces the method's features, such as bands,ndvi,context."),
+    _option("Method", "settings", list[str], "KEY=VALUE", "Changes one recipe setting; repeatable.", flag="--set"),
+    _option("Method", "seed", int, "N", "The same seed gives the same result.", 0),
+    _option("Method", "quick", bool, "", "A smaller effort, for a first look.", False),
+]
+RUNNING = [
+    _option("Running", "workers", int, "N", "Cores to use; all by default. The result does not depend on it."),
+    _option("Running", "overwrite", bool, "", "Replace the run in the output folder.", False),
+    _option("Running", "quiet", bool, "", "Print nothing but errors.", False),
+]
+
+
+def with_options(*groups: list[inspect.Parameter]) -> Callable[[Command], Command]:
+    """Show Typer these options in place of the command's `**options`."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def run(**options: Any) -> None:
+            if "settings" in options:
+                options["settings"] = dict(map(_key_and_value, options["settings"] or []))
+            command(**options)
+
+        own = [p for p in inspect.signature(command).parameters.values() if p.kind != p.VAR_KEYWORD]
+        parameters = own + [parameter for group in groups for parameter in group]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return run
+
+    return decorate
+
+
+def _key_and_value(setting: str) -> tuple[str, str]:
+    key, equals, value = setting.partition("=")
+    if not equals:
+        raise typer.BadParameter(f"'{setting}' is not KEY=VALUE, such as trees=200.", param_hint="--set")
+    return key.strip(), value.strip()

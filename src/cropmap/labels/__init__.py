@@ -1,0 +1,1 @@
+"""Labels: from the user's files to a legend and labelled pixels."""

@@ -1,0 +1,126 @@
+"""Reads vector files and GeoDataFrames as shapes with attributes, and places them on a grid."""
+
+import os
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyogrio
+import pyogrio.raw
+import shapely
+from pyogrio.errors import DataLayerError, DataSourceError
+
+from cropmap.arrays import Array
+from cropmap.errors import CropmapError, listing
+from cropmap.scene.grid import Grid, describe_extent
+
+# A path or a GeoDataFrame.
+ShapeSource = str | os.PathLike[str] | Any
+
+MAX_SHAPES = 2_000_000
+_ATTRIBUTES_OF_KML = {"altitudeMode", "begin", "drawOrder", "end", "extrude", "icon", "id", "tessellate", "visibility"}
+
+
+@dataclass(frozen=True)
+class Shapes:
+    name: str
+    geometries: Array
+    columns: dict[str, Array]
+    crs: Any
+    numbers: Mapping[str, int] = field(default_factory=dict)
+    """Raster values and colours by class name, where the file has a legend of its own."""
+    colours: Mapping[str, str] = field(default_factory=dict)
+
+    def column(self, wanted: str, option: str) -> Array:
+        for name in sorted(self.columns, key=lambda name: name != wanted):
+            if name.casefold() == wanted.casefold():
+                return self.columns[name]
+        fields = listing(self.columns, 30) or "none"
+        raise CropmapError(f"{self.name} has no field '{wanted}' for {option}. Its fields: {fields}.")
+
+    def in_pixels(self, grid: Grid) -> Array:
+        """Valid geometries with x as column and y as row; None where one is missing or cannot be projected."""
+        if grid.crs and not self.crs:
+            raise CropmapError(
+                f"{self.name} has no coordinate system (is its .prj missing?). {self.compare_extents(grid)} "
+                "Assign the one that it was drawn in (in QGIS: Assign Projection)."
+            )
+        # QGIS shows an image without georeferencing below the x axis, so shapes drawn on it have negative y.
+        flip = -1 if grid.transform.is_identity and sum(shapely.total_bounds(self.geometries)[1::2]) < 0 else 1
+        placed = shapely.transform(
+            self.geometries, lambda xy: np.column_stack(grid.to_pixels(xy[:, 0], flip * xy[:, 1], self.crs))
+        )
+        points, owners = shapely.get_coordinates(placed, return_index=True)
+        placed[owners[~np.isfinite(points).all(axis=1)]] = None
+        broken = ~shapely.is_valid(placed)
+        placed[broken] = shapely.make_valid(placed[broken])
+        return placed
+
+    def compare_extents(self, grid: Grid) -> str:
+        own = describe_extent(tuple(shapely.total_bounds(self.geometries)), self.crs)
+        return f"{self.name} spans {own}; the image spans {grid.describe_extent()}."
+
+
+def read_shapes(
+    source: ShapeSource, layer: str | None = None, where: str | None = None, encoding: str | None = None
+) -> Shapes:
+    if hasattr(source, "geometry"):
+        if layer or where:
+            raise CropmapError("`layer` and `where` apply to files. Filter the GeoDataFrame before passing it.")
+        table = source.drop(columns=source.geometry.name)
+        columns = {str(name): table[name].to_numpy(object, na_value=None) for name in table}
+        shapes = Shapes("the GeoDataFrame", np.array(source.geometry, object), columns, source.crs)
+    else:
+        shapes = _read_file(Path(source), layer, where, encoding)
+    if shapely.is_missing(shapes.geometries).all():
+        raise CropmapError(f"{shapes.name} holds no shapes{f' where {where}' if where else ''}.")
+    return shapes
+
+
+def _read_file(path: Path, layer: str | None, where: str | None, encoding: str | None) -> Shapes:
+    if not path.exists():
+        raise CropmapError(f"The file {path} does not exist. Check its name and folder.")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            parts = [
+                pyogrio.raw.read(
+                    path, layer=name, where=where, encoding=encoding, force_2d=True, max_features=MAX_SHAPES + 1
+                )
+                for name in _layers_to_read(path, layer)
+            ]
+    except UnicodeDecodeError as error:
+        raise CropmapError(f"The text in {path.name} cannot be decoded. Name its encoding with --encoding.") from error
+    except (DataSourceError, DataLayerError, LookupError, ValueError) as error:
+        raise CropmapError(f"{path.name} cannot be read as polygons or points: {error}") from error
+    geometries = np.concatenate([shapely.from_wkb(wkb, on_invalid="fix") for _, _, wkb, _ in parts])
+    if len(geometries) > MAX_SHAPES:
+        raise CropmapError(f"{path.name} has more than {MAX_SHAPES:,} shapes. Select those you need with --where.")
+    tables = [dict(zip(meta["fields"], values, strict=True)) for meta, _, _, values in parts]
+    names = dict.fromkeys(
+        name for table in tables for name in table if not (_is_kml(path) and name in _ATTRIBUTES_OF_KML)
+    )
+    columns = {
+        name: np.concatenate(
+            [table.get(name, np.full(len(part[2]), None)) for table, part in zip(tables, parts, strict=True)]
+        )
+        for name in names
+    }
+    return Shapes(path.name, geometries, columns, parts[0][0]["crs"])
+
+
+def _layers_to_read(path: Path, layer: str | None) -> list[str]:
+    layers = [name for name, geometry_type in pyogrio.list_layers(path) if geometry_type]
+    if not layers:
+        raise CropmapError(f"{path.name} holds no shapes. Save the labels as a GeoPackage, shapefile or GeoJSON.")
+    if layer in layers:
+        return [layer]
+    if layer is None and (len(layers) == 1 or _is_kml(path)):
+        return layers
+    raise CropmapError(f"{path.name} has the layers {listing(layers, 30)}. Choose one with --layer.")
+
+
+def _is_kml(path: Path) -> bool:
+    return path.suffix.lower() in (".kml", ".kmz")

@@ -1,0 +1,84 @@
+"""What every learner and every fitted classifier provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import ClassVar
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from cropmap.arrays import Array
+from cropmap.learners.training_set import TrainingSet
+
+Arrays = Mapping[str, Array]
+Tick = Callable[[float], None]
+"""Called during a fit with the share of it that is done."""
+
+
+class Settings(BaseModel):
+    """A part of a recipe."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Classifier(ABC):
+    """A fitted learner. Its arrays are all its state; probabilities come as (classes, pixels)."""
+
+    def __init__(self, arrays: Arrays) -> None:
+        self.arrays = arrays
+
+    @abstractmethod
+    def predict_image(self, values: Array, wanted: Array) -> Array:
+        """For the `wanted` pixels of (features, rows, columns), whose edges lie on multiples of the stride."""
+
+    @abstractmethod
+    def predict_samples(self, data: TrainingSet, rows: Array) -> Array: ...
+
+
+class TableClassifier(Classifier):
+    """A classifier that looks at one pixel's features at a time."""
+
+    @abstractmethod
+    def predict(self, table: Array) -> Array:
+        """For float32 (features, pixels)."""
+
+    def predict_image(self, values: Array, wanted: Array) -> Array:
+        table = values.reshape(len(values), -1)
+        return self.predict(table if wanted.all() else table.compress(wanted.ravel(), axis=1))
+
+    def predict_samples(self, data: TrainingSet, rows: Array) -> Array:
+        return self.predict(data.table.take(rows, axis=1))
+
+
+class Learner(Settings, ABC):
+    halo: ClassVar[int] = 0
+    """How far the classifier looks around a pixel."""
+    stride: ClassVar[int] = 1
+    """Windows start on multiples of this, so that pooling sees the same pixels in every tile."""
+    clump: ClassVar[int] = 1
+    """The side of the squares in which samples are drawn."""
+    working_layers: ClassVar[int] = 0
+    """The memory that prediction needs for each pixel, in float32 values."""
+
+    @abstractmethod
+    def fit(self, data: TrainingSet, rows: Array, seed: int, tick: Tick) -> Classifier:
+        """Fit to these rows of the data only. They hold every class."""
+
+    @abstractmethod
+    def restore(self, arrays: Arrays, features: int, classes: int) -> Classifier:
+        """The classifier for arrays from a file. Raises ValueError where they do not fit together."""
+
+
+def check_arrays(arrays: Arrays, expected: Mapping[str, tuple[str, tuple[int | str, ...]]]) -> None:
+    """Check types and shapes. A size given as a word may be anything, but the same wherever the word appears."""
+    if set(arrays) != set(expected):
+        raise ValueError(f"its arrays are not those of its learner ({', '.join(sorted(set(arrays) ^ set(expected)))})")
+    sizes: dict[str, int] = {}
+    for name, (dtype, shape) in expected.items():
+        array = arrays[name]
+        pairs = zip(shape, array.shape, strict=False)
+        wanted = tuple(sizes.setdefault(size, actual) if isinstance(size, str) else size for size, actual in pairs)
+        if array.dtype != dtype or array.ndim != len(shape) or array.shape != wanted or not array.size:
+            raise ValueError(f"the array '{name}' has the wrong type or shape")
+        if not np.isfinite(array).all():
+            raise ValueError(f"the array '{name}' is not finite")

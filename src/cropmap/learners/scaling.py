@@ -1,0 +1,28 @@
+"""Standardises features by their training values."""
+
+import numpy as np
+
+from cropmap.arrays import Array
+from cropmap.learners.base import Arrays
+
+# Ratios and the red-edge position can be arbitrarily large; one such pixel must not set the scale or swamp a sum.
+_LIMIT = 10.0
+
+
+def fit_scaling(table: Array) -> dict[str, Array]:
+    low, high = np.percentile(table, [0.5, 99.5], axis=1, keepdims=True)
+    trimmed = np.clip(table, low, high)
+    spread = np.where(high[:, 0] > low[:, 0], trimmed.std(axis=1), table.std(axis=1, dtype=np.float64))
+    return {"centre": trimmed.mean(axis=1).astype("f4"), "spread": np.where(spread > 0, spread, 1).astype("f4")}
+
+
+def scaling_shapes(features: int) -> dict[str, tuple[str, tuple[int | str, ...]]]:
+    return {"centre": ("float32", (features,)), "spread": ("float32", (features,))}
+
+
+def standardise(values: Array, arrays: Arrays) -> Array:
+    """For values whose last axis is the features. Missing ones become the training mean."""
+    scaled = np.subtract(values, arrays["centre"], order="C")
+    scaled /= arrays["spread"]
+    np.copyto(scaled, 0, where=np.isnan(scaled))
+    return np.clip(scaled, -_LIMIT, _LIMIT, out=scaled)

@@ -1,0 +1,81 @@
+"""Checks that an image is what a model was trained on, and converts it where that can be done."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from cropmap.errors import CropmapError, listing
+from cropmap.mapping.model import Imagery, Manifest
+from cropmap.scene import bands as vocabulary
+from cropmap.scene.grid import Grid, describe_length
+from cropmap.scene.scene import Scene
+
+# Light and season change brightness by less than this; the usual scales (1, 255, 10000, 32768) differ by more.
+_BRIGHTNESS_FACTOR = 2.5
+_STATED_BRIGHTNESS_FACTOR = 10.0
+# Sentinel-2's offset since 2022 is 0.1, and haze adds far less than that to every band.
+_OFFSET_SHIFT = 0.07
+_SAME_PIXEL_SIZE = 1.1
+_MOST_ENLARGEMENT = 2.05
+_MOST_REDUCTION = 16.0
+
+
+def match_scene(scene: Scene, manifest: Manifest, stated: set[str]) -> Scene:
+    """The scene with just the model's bands. `stated` names the imagery options that the user gave."""
+    if missing := [band for band in manifest.features.bands if band not in scene.bands]:
+        raise CropmapError(
+            f"The model needs the band{'s' * (len(missing) > 1)} {listing(missing)}, but the image has only "
+            f"{listing(scene.bands, 15)}. Add the missing file, or name the bands in order with --bands."
+            + _reminder(manifest.imagery)
+        )
+    scene = replace(scene, bands=manifest.features.bands)
+    bands = [band for band in scene.bands if band not in vocabulary.NOT_REFLECTANCE]
+    if bands:
+        then, now = (np.array([ranges[band] for band in bands]).T for ranges in (manifest.imagery.ranges, scene.ranges))
+        if not (manifest.imagery.is_reflectance and scene.is_reflectance):
+            _check_scale(then, now, manifest.imagery, "scale" in stated)
+        elif "offset" not in stated:
+            _check_offset(then, now, manifest.imagery)
+    return scene
+
+
+def working_grid(scene: Scene, manifest: Manifest) -> tuple[Grid, list[str]]:
+    """The scene's grid at the model's pixel size, where the model looks at neighbourhoods and so depends on it."""
+    trained, own = manifest.imagery.pixel_size, scene.grid.pixel_size
+    if not (trained and own and manifest.features.halo + manifest.recipe.learner.halo):
+        return scene.grid, []
+    factors = np.divide(trained, own)
+    if np.abs(np.log(factors)).max() < np.log(_SAME_PIXEL_SIZE):
+        return scene.grid, []
+    sizes = f"pixels of {describe_length(max(own))}, and the model was trained on {describe_length(max(trained))}"
+    if factors.min() < 1 / _MOST_ENLARGEMENT or factors.max() > _MOST_REDUCTION:
+        raise CropmapError(f"The image has {sizes}: too different to convert. Train on imagery like this one.")
+    return scene.grid.coarsened(*factors), [f"The image has {sizes}, so it was classified at that size."]
+
+
+def _check_scale(then: np.ndarray, now: np.ndarray, imagery: Imagery, stated: bool) -> None:
+    with np.errstate(all="ignore"):
+        ratios = np.median(np.abs(now[1:] / then[1:]), axis=1)
+    limit = _STATED_BRIGHTNESS_FACTOR if stated else _BRIGHTNESS_FACTOR
+    if now.any() and (ratios.min() > limit or ratios.max() < 1 / limit):
+        raise CropmapError(
+            f"The image's values run from about {now[0].min():.4g} to {now[2].max():.4g}, but the model was trained on "
+            f"{then[0].min():.4g} to {then[2].max():.4g}. Give the factor that converts them with --scale "
+            "(1 if the scene really is that different)." + _reminder(imagery)
+        )
+
+
+def _check_offset(then: np.ndarray, now: np.ndarray, imagery: Imagery) -> None:
+    brighter, darker = (now[0], then[0]) if now[0].min() > then[0].min() else (then[0], now[0])
+    if now.any() and (brighter - darker).min() > _OFFSET_SHIFT and brighter.min() > 0.09:
+        raise CropmapError(
+            f"The darkest reflectance is {now[0].min():.2f} in this image and was {then[0].min():.2f} in training. "
+            "Sentinel-2 products since 2022 add 0.1 to every value: give --offset "
+            f"{-0.1 if now[0].min() > then[0].min() else 0.1} if that is the cause, or --offset 0 if not."
+            + _reminder(imagery)
+        )
+
+
+def _reminder(imagery: Imagery) -> str:
+    given = " ".join(f"--{name} {value}" for name, value in imagery.options.items())
+    return f" The training image was read with {given}." if given else ""

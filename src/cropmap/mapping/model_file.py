@@ -1,0 +1,51 @@
+"""The model file: a zip of a JSON manifest and safetensors arrays. Nothing in it is ever run."""
+
+import json
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+from pydantic import ValidationError
+from safetensors import SafetensorError
+
+from cropmap.errors import CropmapError
+from cropmap.features.feature_set import DEFINITIONS_VERSION
+from cropmap.mapping.model import FORMAT, Manifest, Model
+
+_MANIFEST = "manifest.json"
+_ARRAYS = "arrays.safetensors"
+_LIMITS = {_MANIFEST: 64 * 2**20, _ARRAYS: 4 * 2**30}
+_DAMAGE = (zipfile.BadZipFile, zlib.error, SafetensorError, EOFError, RuntimeError, KeyError, TypeError, ValueError)
+
+
+def save_model(model: Model, path: Path) -> None:
+    arrays = {name: np.ascontiguousarray(array) for name, array in model.classifier.arrays.items()}
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.writestr(_MANIFEST, model.manifest.model_dump_json(indent=1))
+        archive.writestr(_ARRAYS, safetensors.numpy.save(arrays))
+
+
+def load_model(path: Path) -> Model:
+    if not path.is_file():
+        raise CropmapError(f"The model {path} does not exist. `train` and `classify` write one as model.cropmap.")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            content = json.loads(_read(archive, _MANIFEST))
+            if content["format"] > FORMAT or content["feature_definitions"] > DEFINITIONS_VERSION:
+                raise CropmapError(f"{path.name} was saved by a newer cropmap. Upgrade cropmap to use it.")
+            manifest = Manifest.model_validate(content)
+            arrays = safetensors.numpy.load(_read(archive, _ARRAYS))
+        return Model(manifest, manifest.recipe.learner.restore(arrays, len(manifest.features), len(manifest.trained)))
+    except _DAMAGE as error:
+        cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
+        raise CropmapError(
+            f"{path.name} is damaged or is not a cropmap model ({cause}). Copy it again, or train it anew."
+        ) from error
+
+
+def _read(archive: zipfile.ZipFile, name: str) -> bytes:
+    if archive.getinfo(name).file_size > _LIMITS[name]:
+        raise ValueError(f"{name} is larger than {_LIMITS[name] >> 20:,} MB")
+    return archive.read(name)

@@ -1,0 +1,43 @@
+"""A small picture of the scene and its map, gathered from the tiles as they pass."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from cropmap.arrays import Array
+from cropmap.scene import bands as vocabulary
+from cropmap.scene.grid import Grid, Window
+
+_LONGEST_SIDE = 2400
+
+
+class Preview:
+    def __init__(self, grid: Grid, bands: Sequence[str]) -> None:
+        self.step = -(-max(grid.window.shape) // _LONGEST_SIDE)
+        shape = [-(-length // self.step) for length in grid.window.shape]
+        self.bands = _display_bands(bands)
+        self._positions = [bands.index(band) for band in self.bands]
+        self.imagery = np.full((3, *shape), np.nan, np.float32)
+        self.values = np.zeros(shape, np.uint16)
+        self.confidence = np.zeros(shape, np.uint8)
+
+    def thin(self, tile: Window, layers: Array) -> Array:
+        return layers[..., -tile.top % self.step :: self.step, -tile.left % self.step :: self.step]
+
+    def thin_bands(self, tile: Window, bands: Array) -> Array:
+        return self.thin(tile, bands)[self._positions]
+
+    def add(self, tile: Window, thinned_bands: Array, values: Array, confidence: Array) -> None:
+        top, left, bottom, right = (-(-edge // self.step) for edge in tile)
+        self.imagery[:, top:bottom, left:right] = thinned_bands
+        self.values[top:bottom, left:right] = self.thin(tile, values)
+        self.confidence[top:bottom, left:right] = self.thin(tile, confidence)
+
+
+def _display_bands(bands: Sequence[str]) -> list[str]:
+    """True colour, else colour infrared, else three bands spread over those there are."""
+    for roles in (("red", "green", "blue"), ("nir", "red", "green")):
+        found = [band for role in roles if (band := vocabulary.find(role, bands))]
+        if len(found) == 3:
+            return found
+    return [bands[index] for index in (0, len(bands) // 2, -1)]

@@ -1,0 +1,1 @@
+"""Methods as data: the recipe model, and the shipped recipes."""

@@ -1,0 +1,49 @@
+"""What a recipe may say."""
+
+import json
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from cropmap.features.feature_set import MAX_RADIUS
+from cropmap.learners import AnyLearner
+from cropmap.learners.base import Settings
+
+
+class Recipe(Settings):
+    format: Literal[1] = Field(1, description="The version of the recipe format.")
+    name: str
+    description: str = ""
+    features: tuple[str, ...] = Field(
+        ("bands",), min_length=1, description="Sets (bands, indices, differences, context), bands or indices."
+    )
+    radii: tuple[Annotated[int, Field(ge=1, le=MAX_RADIUS)], ...] = Field(
+        (1, 3, 7), min_length=1, description="Radii of the context features' windows, in pixels."
+    )
+    samples_per_class: int = Field(3000, ge=1, description="About how many labelled pixels of a class to train on.")
+    folds: int = Field(5, ge=2, le=100, description="Folds of the cross-validation.")
+    learner: AnyLearner
+    quick: dict[str, Any] = Field({}, description="The settings that --quick changes.")
+
+    def to_toml(self) -> str:
+        """Every setting with its meaning, as a file that `--method` accepts."""
+        return "\n".join(_lines(self)) + "\n"
+
+
+def _lines(settings: Settings) -> Iterator[str]:
+    tables = []
+    for key, field in type(settings).model_fields.items():
+        value = getattr(settings, key)
+        comment = [f"# {field.description}"] if field.description else []
+        if isinstance(value, Settings):
+            tables += ["", *comment, f"[{key}]", *_lines(value)]
+        elif isinstance(value, dict):
+            tables += ["", *comment, f"[{key}]", *(_assignment(*entry) for entry in value.items())]
+        elif value is not None:
+            yield from (*comment, _assignment(key, value))
+    yield from tables
+
+
+def _assignment(key: str, value: object) -> str:
+    return f"{json.dumps(key) if '.' in key else key} = {json.dumps(value, ensure_ascii=False)}"

@@ -1,0 +1,94 @@
+"""Fills the report's template."""
+
+import datetime
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from cropmap.errors import listing
+from cropmap.mapping.model import Manifest
+from cropmap.mapping.stages import Mapped
+from cropmap.report import charts, pictures, wording
+from cropmap.scene.bands import wavelength
+from cropmap.scene.scene import Scene
+from cropmap.version import __version__
+
+_MOST_IMPORTANCES = 15
+
+
+@dataclass(frozen=True)
+class MapSection:
+    scene: Scene
+    mapped: Mapped
+    notes: Sequence[str]
+    trained_here: bool
+
+
+def render(path: Path, template: str, **content: Any) -> None:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("cropmap.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(percent=wording.percent, hectares=wording.hectares, listing=listing)
+    environment.globals.update(layout=charts, version=__version__, today=datetime.date.today().isoformat())
+    path.write_text(environment.get_template(template).render(**content), encoding="utf-8")
+
+
+def write_report(path: Path, manifest: Manifest, section: MapSection | None = None) -> None:
+    evidence = manifest.evidence
+    render(
+        path,
+        "report.html",
+        manifest=manifest,
+        accuracy=evidence.accuracy,
+        colours={entry.name: entry.colour for entry in manifest.legend},
+        map=_map_content(section, manifest) if section else None,
+        files=[raster.name for raster in section.scene.rasters] if section else manifest.imagery.files,
+        credits=section.scene.credits if section else [],
+        elsewhere=section and not section.trained_here,
+        notes=section.notes if section else evidence.notes,
+        signatures=_signature_chart(manifest),
+        importance=sorted(evidence.importance.items(), key=lambda entry: -entry[1])[:_MOST_IMPORTANCES],
+    )
+
+
+def _map_content(section: MapSection, manifest: Manifest) -> dict[str, Any]:
+    grid, preview, areas = section.scene.grid, section.mapped.preview, section.mapped.areas
+    across, down = grid.pixel_size or (1.0, 1.0)
+    sizes = [area.pixels if area.hectares is None else area.hectares for area in areas]
+    return {
+        "imagery": pictures.imagery_picture(preview),
+        "classes": pictures.map_picture(preview, manifest.legend),
+        "confidence": pictures.confidence_picture(preview),
+        "confidence_colours": pictures.CONFIDENCE_COLOURS,
+        "shown_bands": preview.bands,
+        "step": preview.step,
+        "width": preview.values.shape[1],
+        "height": preview.values.shape[0] * down / across,
+        "metres_per_pixel": across * preview.step if grid.pixel_size else 0,
+        "grid": wording.describe_grid(grid),
+        "georeferenced": bool(grid.crs),
+        "areas": sorted(zip((area.name for area in areas), sizes, strict=True), key=lambda entry: -entry[1]),
+        "total": sum(sizes),
+    }
+
+
+def _signature_chart(manifest: Manifest) -> charts.Chart | None:
+    bands, signatures = manifest.features.bands, manifest.evidence.signatures
+    # Elevation or radar on the same axis would flatten the spectrum.
+    shown = [index for index, band in enumerate(bands) if wavelength(band)] or list(range(len(bands)))
+    if len(shown) < 2:
+        return None
+    series = []
+    for entry in manifest.legend:
+        if signature := signatures.get(entry.name):
+            low, median, high = ([row[i] for i in shown] for row in (signature.low, signature.median, signature.high))
+            series.append(charts.Series(entry.name, entry.colour, median, (low, high)))
+    unit = "Reflectance" if manifest.imagery.is_reflectance else "Pixel value"
+    return charts.line_chart([bands[index] for index in shown], series, "Band", unit)

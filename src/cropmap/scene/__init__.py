@@ -1,0 +1,1 @@
+"""Imagery: one lazy scene of named bands on one grid."""

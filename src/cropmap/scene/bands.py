@@ -1,0 +1,113 @@
+"""One vocabulary for band names, however a file or a user spells them."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+# Nominal centre, and the span in which a band known only by its wavelength may stand in, in nanometres.
+SPECTRUM = {
+    "coastal": (443, 430, 450),
+    "blue": (490, 450, 515),
+    "green": (560, 520, 595),
+    "red": (665, 620, 690),
+    "rededge": (705, 695, 735),
+    "rededge2": (740, 735, 755),
+    "rededge3": (783, 770, 795),
+    "nir": (842, 760, 910),
+    "nir08": (865, 855, 880),
+    "watervapour": (945, 930, 960),
+    "cirrus": (1375, 1360, 1390),
+    "swir1": (1610, 1550, 1750),
+    "swir2": (2190, 2080, 2350),
+}
+ELEVATION = "elevation"
+ALPHA = "alpha"
+RADAR = ("vv", "vh", "hh", "hv")
+NOT_REFLECTANCE = ("thermal", "thermal2", *RADAR, ELEVATION)
+QUALITY = ("scl", "qa60", "qapixel")
+
+_KNOWN = {*SPECTRUM, *NOT_REFLECTANCE, *QUALITY, ALPHA, "pan"}
+_ALIASES = {
+    "rededge1": "rededge",
+    "nearinfrared": "nir",
+    "nearir": "nir",
+    "nir09": "watervapour",
+    "swir16": "swir1",
+    "swir22": "swir2",
+    "lwir": "thermal",
+    "panchro": "pan",
+    "panchromatic": "pan",
+    "dem": ELEVATION,
+    "srtm": ELEVATION,
+    "transparency": ALPHA,
+}
+# Too short to trust inside a file name, but clear as a band's whole name.
+_ABBREVIATIONS = {"r": "red", "g": "green", "b": "blue", "re": "rededge", "gre": "green", "reg": "rededge"}
+_WAVELENGTH = re.compile(r"(\d+(?:\.\d+)?) ?(nm|nanomet[a-z]*|um|μm|micromet[a-z]*)\b")
+_CODE = re.compile(r"(?:s[rt])?b0?(\d\d?a?)")
+_PLACEHOLDER = re.compile(r"(band|layer|channel)\d*|gr[ae]y|undefined|")
+
+
+def normalise(text: str) -> str | None:
+    """The standard name for a band's label; None for a placeholder such as "Band 3"."""
+    label = " ".join(text.casefold().split())
+    compact = re.sub(r"[\W_]+", "", label)
+    if _PLACEHOLDER.fullmatch(compact):
+        return None
+    if known := _lookup(compact) or _ABBREVIATIONS.get(compact):
+        return known
+    if found := _WAVELENGTH.search(label):
+        return f"{float(found[1]) * (1 if found[2].startswith('n') else 1000):g} nm"
+    return label
+
+
+def named_in(file_stem: str) -> str | None:
+    """The band that a file name announces, as in `x_reflectance_red edge` or `T33UUU_20170216_B8A`."""
+    words = words_of(file_stem)
+    # From the end, because the site's name comes first and may well be "Red Hill".
+    for end in range(len(words), 0, -1):
+        for start in range(max(end - 3, 0), end):
+            phrase = words[start:end]
+            if (len(phrase) == 1 or len(phrase[0]) > 1) and (known := _lookup("".join(phrase))):
+                return known
+    return None
+
+
+def words_of(text: str) -> list[str]:
+    return re.findall(r"[^\W_]+", text.casefold())
+
+
+def is_code(name: str) -> bool:
+    """Whether this is a sensor's band number, such as b8a, which means nothing until the sensor is known."""
+    return bool(_CODE.fullmatch(name))
+
+
+def wavelength(name: str) -> float | None:
+    if name in SPECTRUM:
+        return SPECTRUM[name][0]
+    found = _WAVELENGTH.fullmatch(name)
+    return float(found[1]) if found else None
+
+
+def find(role: str, names: Sequence[str]) -> str | None:
+    """The band that serves as `role`: the one of that name, or else the nearest in wavelength."""
+    if role in names:
+        return role
+    centre, low, high = SPECTRUM.get(role, (0, 0, 0))
+    fitting = [(abs(nm - centre), name) for name in names if (nm := wavelength(name)) and low <= nm <= high]
+    return min(fitting)[1] if fitting else None
+
+
+def in_standard_order(names: Iterable[str]) -> tuple[str, ...]:
+    """By wavelength and then by name, so that the order of the files never matters."""
+    return tuple(sorted(set(names), key=lambda name: (wavelength(name) or float("inf"), natural_key(name))))
+
+
+def natural_key(text: str) -> list[object]:
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", text.casefold()))]
+
+
+def _lookup(word: str) -> str | None:
+    if word in _KNOWN:
+        return word
+    code = _CODE.fullmatch(word)
+    return f"b{code[1]}" if code else _ALIASES.get(word)

@@ -1,0 +1,177 @@
+"""Pixel grids and windows on them."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pyproj
+from affine import Affine
+from rasterio.crs import CRS
+from rasterio.windows import Window as RasterioWindow
+
+from cropmap.arrays import Array
+
+_EARTH_CENTRED = "EPSG:4978"
+_AREA_LATTICE = 5
+
+
+class Window(NamedTuple):
+    """Rows [top, bottom) and columns [left, right). It may reach past its grid."""
+
+    top: int
+    left: int
+    bottom: int
+    right: int
+
+    @classmethod
+    def around(cls, rows: Array, cols: Array) -> "Window":
+        return cls(int(rows.min()), int(cols.min()), int(rows.max()) + 1, int(cols.max()) + 1)
+
+    @classmethod
+    def of_mask(cls, mask: Array) -> "Window":
+        """The bounding box of a mask that has at least one true pixel."""
+        return cls.around(np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0)))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return max(self.bottom - self.top, 0), max(self.right - self.left, 0)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def padded(self, margin: int) -> "Window":
+        return Window(self.top - margin, self.left - margin, self.bottom + margin, self.right + margin)
+
+    def shifted(self, rows: int, cols: int) -> "Window":
+        return Window(self.top + rows, self.left + cols, self.bottom + rows, self.right + cols)
+
+    def snapped(self, step: int) -> "Window":
+        """Grown until every edge is a multiple of `step`."""
+        top, left, bottom, right = self
+        return Window(top - top % step, left - left % step, bottom + -bottom % step, right + -right % step)
+
+    def overlap(self, other: "Window") -> "Window":
+        return Window(*map(max, self[:2], other[:2]), *map(min, self[2:], other[2:]))
+
+    def within(self, outer: "Window") -> tuple[slice, slice]:
+        """Where this window lies in an array that covers `outer`."""
+        top, left, bottom, right = self.shifted(-outer.top, -outer.left)
+        return slice(top, bottom), slice(left, right)
+
+    def for_rasterio(self) -> RasterioWindow:
+        return RasterioWindow(self.left, self.top, self.shape[1], self.shape[0])
+
+
+@dataclass(frozen=True)
+class Grid:
+    crs: CRS | None
+    transform: Affine
+    height: int
+    width: int
+
+    @property
+    def window(self) -> Window:
+        return Window(0, 0, self.height, self.width)
+
+    def __getitem__(self, window: Window) -> "Grid":
+        return Grid(self.crs, self.transform @ Affine.translation(window.left, window.top), *window.shape)
+
+    def coarsened(self, across: float, down: float) -> "Grid":
+        transform = self.transform @ Affine.scale(across, down)
+        return Grid(self.crs, transform, math.ceil(self.height / down), math.ceil(self.width / across))
+
+    def offset_in(self, other: "Grid") -> tuple[int, int] | None:
+        """Row and column of the first pixel in `other`, or None unless the two share their pixel edges."""
+        if self.crs != other.crs:
+            return None
+        relative = ~other.transform @ self.transform
+        row, col = round(relative.f), round(relative.c)
+        corners = [(0, 0), (self.width, 0), (0, self.height)]
+        aligned = all(math.dist(relative @ (x, y), (x + col, y + row)) < 0.01 for x, y in corners)
+        return (row, col) if aligned else None
+
+    def to_pixels(self, x: Array, y: Array, crs: object) -> tuple[Array, Array]:
+        """Fractional columns and rows of coordinates in `crs`; infinite where they cannot be projected."""
+        if self.crs and crs and crs != self.crs:
+            x, y = pyproj.Transformer.from_crs(crs, self.crs, always_xy=True).transform(x, y)
+        with np.errstate(invalid="ignore"):
+            return apply(~self.transform, x, y)
+
+    def footprint_on(self, other: "Grid") -> Window:
+        """The window of `other` that covers this grid."""
+        cols, rows = np.meshgrid(np.linspace(0, self.width, 9), np.linspace(0, self.height, 9))
+        cols, rows = other.to_pixels(*apply(self.transform, cols.ravel(), rows.ravel()), self.crs)
+        finite = np.isfinite(cols) & np.isfinite(rows)
+        if not finite.any():
+            return Window(0, 0, 0, 0)
+        low = (math.floor(axis[finite].min() + 1e-3) for axis in (rows, cols))
+        high = (math.ceil(axis[finite].max() - 1e-3) for axis in (rows, cols))
+        return Window(*low, *high)
+
+    def describe_extent(self) -> str:
+        corners = np.array([0, 0, self.width, self.width]), np.array([0, self.height, 0, self.height])
+        x, y = apply(self.transform, *corners)
+        return describe_extent((x.min(), y.min(), x.max(), y.max()), self.crs)
+
+    @cached_property
+    def pixel_size(self) -> tuple[float, float] | None:
+        """Metres of ground across and down the central pixel; None without georeferencing."""
+        if not self.crs:
+            return None
+        across, down = self._pixel_sides(np.array([self.width / 2]), np.array([self.height / 2]))
+        return float(np.linalg.norm(across)), float(np.linalg.norm(down))
+
+    def pixel_areas(self, window: Window) -> Array:
+        """Square metres of ground under each pixel, whatever the projection's distortion."""
+        rows = np.linspace(window.top, window.bottom, _AREA_LATTICE)
+        cols = np.linspace(window.left, window.right, _AREA_LATTICE)
+        across, down = self._pixel_sides(*(axis.ravel() for axis in np.meshgrid(cols, rows)))
+        lattice = np.linalg.norm(np.cross(across, down), axis=1).reshape(_AREA_LATTICE, _AREA_LATTICE)
+        return _linear_weights(window.shape[0]) @ lattice @ _linear_weights(window.shape[1]).T
+
+    def _pixel_sides(self, cols: Array, rows: Array) -> tuple[Array, Array]:
+        """Each pixel's two sides as vectors in space, in metres."""
+
+        def position(cols: Array, rows: Array) -> Array:
+            x, y = apply(self.transform, cols, rows)
+            if self._to_earth is None:
+                metres = pyproj.CRS(self.crs).axis_info[0].unit_conversion_factor
+                return np.column_stack([x, y, np.zeros_like(x)]) * metres
+            return np.column_stack(self._to_earth.transform(x, y, np.zeros_like(x)))
+
+        across = position(cols + 0.5, rows) - position(cols - 0.5, rows)
+        return across, position(cols, rows + 0.5) - position(cols, rows - 0.5)
+
+    @cached_property
+    def _to_earth(self) -> pyproj.Transformer | None:
+        """None for a local site grid, which is flat and has no place on the globe."""
+        crs = pyproj.CRS(self.crs)
+        return pyproj.Transformer.from_crs(crs, _EARTH_CENTRED, always_xy=True) if crs.geodetic_crs else None
+
+
+def apply(transform: Affine, x: Array, y: Array) -> tuple[Array, Array]:
+    return transform.a * x + transform.b * y + transform.c, transform.d * x + transform.e * y + transform.f
+
+
+def describe_crs(crs: object) -> str:
+    if not crs:
+        return "no coordinate system"
+    system = pyproj.CRS(crs)
+    return ":".join(system.to_authority() or [system.name])
+
+
+def describe_extent(bounds: tuple[float, ...], crs: object) -> str:
+    left, bottom, right, top = bounds
+    return f"x {left:.9g} to {right:.9g}, y {bottom:.9g} to {top:.9g} ({describe_crs(crs)})"
+
+
+def describe_length(metres: float) -> str:
+    return f"{metres * 100:.3g} cm" if metres < 0.995 else f"{metres:.3g} m" if metres < 999 else f"{metres:,.0f} m"
+
+
+def _linear_weights(length: int) -> Array:
+    centres = (np.arange(length) + 0.5) / length * (_AREA_LATTICE - 1)
+    return np.maximum(0, 1 - np.abs(centres[:, None] - np.arange(_AREA_LATTICE)))

@@ -1,0 +1,1 @@
+"""Accuracy that holds on unseen fields: how samples are split, and what is measured."""

@@ -1,0 +1,111 @@
+"""Accuracy figures from a confusion matrix."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel
+
+from cropmap.arrays import Array
+
+
+class ClassAccuracy(BaseModel):
+    """The figures are None where they could not be measured."""
+
+    name: str
+    value: int | None
+    fields: int
+    pixels: float
+    users_accuracy: float | None
+    producers_accuracy: float | None
+    f1: float | None
+
+
+class ConfusionMatrix(BaseModel):
+    rows: Literal["reference"] = "reference"
+    columns: Literal["mapped"] = "mapped"
+    classes: list[str]
+    pixels: list[list[float]]
+
+
+class Validation(BaseModel):
+    """How the figures were obtained."""
+
+    method: Literal["cross-validation", "test labels", "none"]
+    description: str
+    held_out: Literal["fields", "spatial blocks", "groups"] | None = None
+    folds: int | None = None
+    groups: int | None = None
+    gap_pixels: int | None = None
+    position_kappa: float | None = None
+    """The kappa of guessing each held-out field's class from the nearest training label."""
+    caution: str | None = None
+
+
+class Accuracy(BaseModel):
+    format: Literal[1] = 1
+    overall_accuracy: float | None
+    balanced_accuracy: float | None
+    kappa: float | None
+    macro_f1: float | None
+    mcc: float | None
+    classes: list[ClassAccuracy]
+    confusion_matrix: ConfusionMatrix
+    validation: Validation
+    weighting: str = (
+        "Every labelled pixel counts once, so the figures follow the class proportions of the labels, not of the map."
+    )
+
+
+def confusion(reference: Array, mapped: Array, weights: Array, classes: int) -> Array:
+    return np.bincount(reference.astype(np.int64) * classes + mapped, weights, classes**2).reshape(classes, classes)
+
+
+def kappa(matrix: Array) -> float | None:
+    total, chance = matrix.sum(), matrix.sum(axis=0) @ matrix.sum(axis=1)
+    return _ratio(total * np.trace(matrix) - chance, total**2 - chance)
+
+
+def matthews(matrix: Array) -> float | None:
+    total, mapped, actual = matrix.sum(), matrix.sum(axis=0), matrix.sum(axis=1)
+    spread = math.sqrt(max(total**2 - mapped @ mapped, 0) * max(total**2 - actual @ actual, 0))
+    return _ratio(total * np.trace(matrix) - mapped @ actual, spread)
+
+
+def summarise(
+    matrix: Array, names: Sequence[str], values: Sequence[int | None], fields: Sequence[int], validation: Validation
+) -> Accuracy:
+    hits, mapped, actual = np.diag(matrix), matrix.sum(axis=0), matrix.sum(axis=1)
+    classes = [
+        ClassAccuracy(
+            name=names[index],
+            value=values[index],
+            fields=fields[index],
+            pixels=round(actual[index], 2),
+            # With no reference pixels of a class, its only visible predictions would be the wrong ones.
+            users_accuracy=_ratio(hits[index], mapped[index]) if actual[index] else None,
+            producers_accuracy=_ratio(hits[index], actual[index]),
+            f1=_ratio(2 * hits[index], actual[index] + mapped[index]) if actual[index] else None,
+        )
+        for index in range(len(names))
+    ]
+    return Accuracy(
+        overall_accuracy=_ratio(hits.sum(), matrix.sum()),
+        balanced_accuracy=_mean([entry.producers_accuracy for entry in classes]),
+        kappa=kappa(matrix),
+        macro_f1=_mean([entry.f1 for entry in classes]),
+        mcc=matthews(matrix),
+        classes=classes,
+        confusion_matrix=ConfusionMatrix(classes=list(names), pixels=matrix.round(2).tolist()),
+        validation=validation,
+    )
+
+
+def _ratio(above: float, below: float) -> float | None:
+    return float(above / below) if below > 1e-9 else None
+
+
+def _mean(values: Sequence[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return _ratio(sum(known), len(known))

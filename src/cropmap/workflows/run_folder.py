@@ -1,0 +1,65 @@
+"""The output folder: files appear in it only when the whole run has succeeded."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from rasterio.errors import RasterioError
+
+from cropmap.errors import CropmapError, listing
+
+MAP = "map.tif"
+CONFIDENCE = "confidence.tif"
+AREAS = "areas.csv"
+ACCURACY = "accuracy.json"
+REPORT = "report.html"
+MODEL = "model.cropmap"
+_RESULTS = (MAP, CONFIDENCE, AREAS, ACCURACY, REPORT, MODEL)
+# QGIS caches statistics and pyramids in these; left behind, they would describe the earlier map.
+_SIDE_FILES = ("", ".aux.xml", ".ovr")
+
+Folder = str | os.PathLike[str]
+
+
+@contextmanager
+def run_folder(out: Folder, overwrite: bool, inputs: Iterable[object], keep: Iterable[str] = ()) -> Iterator[Path]:
+    """A scratch folder whose files replace the run in `out` on success. `keep` names earlier results that stay."""
+    folder = Path(out)
+    replaced = [name for name in _RESULTS if name not in keep]
+    _check(folder, replaced, overwrite, inputs)
+    created = [path for path in (folder, *folder.parents) if not path.exists()]
+    scratch = None
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        scratch = Path(tempfile.mkdtemp(prefix=".unfinished-", dir=folder))
+        yield scratch
+        # Another run may have finished here in the meantime.
+        _check(folder, replaced, overwrite, inputs)
+        written = {path.name for path in scratch.iterdir() if path.is_file()}
+        for name in written:
+            (scratch / name).replace(folder / name)
+        for name in {name + side for name in replaced for side in _SIDE_FILES} - written:
+            (folder / name).unlink(missing_ok=True)
+    except (OSError, RasterioError) as error:
+        raise CropmapError(f"The results cannot be written to {folder}: {error}") from error
+    finally:
+        if scratch:
+            shutil.rmtree(scratch, ignore_errors=True)
+        for path in created:
+            with suppress(OSError):
+                path.rmdir()
+
+
+def _check(folder: Path, names: list[str], overwrite: bool, inputs: Iterable[object]) -> None:
+    earlier = [folder / name for name in names if (folder / name).exists()]
+    files = [Path(item) for item in inputs if isinstance(item, str | os.PathLike) and Path(item).exists()]
+    if clashes := [path for path in earlier if any(path.samefile(file) for file in files)]:
+        raise CropmapError(f"{listing(clashes)} is an input and would be replaced. Choose another output folder.")
+    if earlier and not overwrite:
+        raise CropmapError(
+            f"{folder} already holds a run ({listing(path.name for path in earlier)}). "
+            "Choose another folder, or give --overwrite to replace it."
+        )

@@ -1,0 +1,75 @@
+"""`train`: fit a model and measure its accuracy."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Unpack
+
+from cropmap.errors import CropmapError
+from cropmap.labels.labels import LabelOptions, read_labels
+from cropmap.labels.samples import draw_samples
+from cropmap.labels.vectors import ShapeSource
+from cropmap.mapping.fitting import Job, fit_model
+from cropmap.mapping.model import Model
+from cropmap.mapping.model_file import save_model
+from cropmap.recipes.auto import pick_method
+from cropmap.recipes.loading import AUTO, RecipeOptions, load_recipe
+from cropmap.report.page import write_report
+from cropmap.scene.opening import ImageryOptions, Images, open_scene
+from cropmap.scene.scene import Scene
+from cropmap.tiles.runner import Runner
+from cropmap.workflows.options import TrainOptions, pick, refuse_unknown
+from cropmap.workflows.results import TrainResult
+from cropmap.workflows.run_folder import ACCURACY, MODEL, REPORT, Folder, run_folder
+
+
+def train(images: Images, *, labels: ShapeSource, out: Folder, **options: Unpack[TrainOptions]) -> TrainResult:
+    """Fit a model to the labelled fields, and write it to `out` with its accuracy and a report."""
+    with training_run(images, labels, out, options) as (_, model, scratch, _):
+        write_report(scratch / REPORT, model.manifest)
+    folder, evidence = Path(out), model.manifest.evidence
+    return TrainResult(
+        folder=folder,
+        report=folder / REPORT,
+        method=model.manifest.recipe.name,
+        notes=tuple(evidence.notes),
+        model=folder / MODEL,
+        accuracy=evidence.accuracy,
+    )
+
+
+@contextmanager
+def training_run(
+    images: Images, labels: ShapeSource, out: Folder, options: TrainOptions
+) -> Iterator[tuple[Scene, Model, Path, Runner]]:
+    """Train, and stage the model and its accuracy. They are published with whatever the caller adds."""
+    refuse_unknown(options, TrainOptions)
+    runner = Runner(options.get("workers"), options.get("progress"))
+    with open_scene(images, **pick(options, ImageryOptions)) as scene:
+        inputs = [*(raster.path for raster in scene.rasters), labels, options.get("test_labels")]
+        with run_folder(out, options.get("overwrite", False), inputs) as scratch:
+            model = fit_model(_prepare(scene, labels, options, runner), runner)
+            save_model(model, scratch / MODEL)
+            (scratch / ACCURACY).write_text(model.manifest.evidence.accuracy.model_dump_json(indent=1), "utf-8")
+            yield scene, model, scratch, runner
+
+
+def _prepare(scene: Scene, source: ShapeSource, options: TrainOptions, runner: Runner) -> Job:
+    seed, method, test_source = options.get("seed", 0), options.get("method", AUTO), options.get("test_labels")
+    if not 0 <= seed < 2**32:
+        raise CropmapError(f"--seed must be from 0 to {2**32 - 1}, not {seed}.")
+    labels = read_labels(source, scene.grid, **pick(options, LabelOptions))
+    test_labels = None
+    if test_source is not None:
+        shared: LabelOptions = {"class_field": options.get("class_field"), "encoding": options.get("encoding")}
+        test_labels = read_labels(test_source, scene.grid, **shared)
+    notes = []
+    if method == AUTO:
+        method, reason = pick_method(scene, lambda: draw_samples(scene, labels, runner, per_class=1)[1])
+        notes.append(f"The method {method} was chosen automatically, because {reason}.")
+    recipe = load_recipe(method, **pick(options, RecipeOptions))
+    given = {
+        name: ",".join(value) if isinstance(value, list | tuple) else str(value)
+        for name, value in pick(options, ImageryOptions).items()
+    }
+    return Job(scene, labels, test_labels, recipe, seed, options.get("quick", False), given, notes)
