@@ -27,9 +27,8 @@ def burn(geometries: Sequence[shapely.Geometry], values: Sequence[int], window: 
     if not pairs:
         return np.full(window.shape, UNLABELLED, np.int32)
     # The nudge puts a point that lies on a pixel edge in the same pixel from whichever tile it is seen.
-    transform = Affine.translation(window.left - 1 - 1e-6, window.top - 1 - 1e-6)
-    shape = window.padded(1).shape
-    return rasterio.features.rasterize(pairs, shape, UNLABELLED, transform=transform, dtype="int32")[1:-1, 1:-1]
+    transform = Affine.translation(window.left - 1e-6, window.top - 1e-6)
+    return rasterio.features.rasterize(pairs, window.shape, UNLABELLED, transform=transform, dtype="int32")
 
 
 class FieldRaster:

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from cropmap.arrays import Array
 from cropmap.learners.base import Arrays, Learner, TableClassifier, Tick, check_arrays
-from cropmap.learners.forest_kernel import MAX_FEATURES, pack_nodes, sum_leaves
+from cropmap.learners.forest_kernel import pack_nodes, sum_leaves
 from cropmap.learners.training_set import TrainingSet
 
 
@@ -16,10 +16,9 @@ class Forest(Learner):
     kind: Literal["forest"] = "forest"
     trees: int = Field(100, ge=1, le=10_000, description="Number of trees.")
     features_per_split: int = Field(0, ge=0, description="Features tried at a split; 0 is the root of their number.")
-    leaf_size: int = Field(1, ge=1, description="Fewest samples in a leaf.")
+    leaf_size: int = Field(3, ge=1, description="Fewest samples in a leaf.")
     max_depth: int = Field(0, ge=0, description="Most splits from root to leaf; 0 sets no limit.")
-    bag: float = Field(1.0, gt=0, le=1, description="Size of each tree's bootstrap, as a share of the samples.")
-    extra: bool = False
+    bag: float = Field(0.25, gt=0, le=1, description="Size of each tree's bootstrap, as a share of the samples.")
 
     def fit(self, data: TrainingSet, rows: Array, seed: int, tick: Tick) -> "FittedForest":
         from sklearn.tree import DecisionTreeClassifier
@@ -31,7 +30,6 @@ class Forest(Learner):
         trees = []
         for number in range(self.trees):
             tree = DecisionTreeClassifier(
-                splitter="random" if self.extra else "best",
                 max_features=min(self.features_per_split, table.shape[1]) or "sqrt",
                 min_samples_leaf=self.leaf_size,
                 max_depth=self.max_depth or None,
@@ -66,16 +64,11 @@ class Forest(Learner):
 class FittedForest(TableClassifier):
     def __init__(self, arrays: Arrays) -> None:
         super().__init__(arrays)
-        self._used = np.unique(np.maximum(arrays["feature"], 0))
-        if len(self._used) > MAX_FEATURES:
-            raise ValueError(f"a forest can use at most {MAX_FEATURES:,} features")
-        slots = np.where(arrays["feature"] < 0, -1, np.searchsorted(self._used, arrays["feature"]))
-        self._nodes = pack_nodes(slots, arrays["threshold"], arrays["child"])
+        self._nodes = pack_nodes(arrays["feature"], arrays["threshold"], arrays["child"])
 
     def predict(self, table: Array) -> Array:
         roots = self.arrays["roots"]
-        sums = sum_leaves(np.ascontiguousarray(table), self._used, roots, *self._nodes, self.arrays["leaves"])
-        return sums / np.float32(len(roots))
+        return sum_leaves(table, self._nodes, roots, self.arrays["leaves"]) / np.float32(len(roots))
 
 
 def flatten(trees: Sequence[Any]) -> dict[str, Array]:

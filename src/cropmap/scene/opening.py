@@ -3,12 +3,14 @@
 import itertools
 import math
 import os
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import TypedDict, Unpack
 
 import rasterio
+from rasterio.errors import NotGeoreferencedWarning
 
 from cropmap.errors import CropmapError, listing
 from cropmap.scene import bands as vocabulary
@@ -41,6 +43,8 @@ def open_scene(images: Images, **options: Unpack[ImageryOptions]) -> Iterator[Sc
     given = options.get("bands")
     sensor = options.get("sensor")
     with ExitStack() as stack:
+        # Set once for all threads, because Python's warning filters are not thread-safe.
+        stack.enter_context(warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning))
         rasters = [stack.enter_context(closing(Raster(image))) for image in _expand(images)]
         _check_limits(rasters)
         # GDAL's default cache is a share of the machine's memory; only files in strips need more than a little.

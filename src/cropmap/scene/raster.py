@@ -2,7 +2,6 @@
 
 import os
 import queue
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 import rasterio
 from rasterio.enums import ColorInterp, MaskFlags
-from rasterio.errors import NotGeoreferencedWarning, RasterioError
+from rasterio.errors import RasterioError
 from rasterio.io import MemoryFile
 
 from cropmap.arrays import Array
@@ -32,8 +31,7 @@ def open_dataset(path: str) -> rasterio.DatasetReader:
     if "://" not in path and not path.startswith("/vsi") and not Path(path).exists():
         raise CropmapError(f"The file {path} does not exist. Check its name and folder.")
     try:
-        with warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
-            return rasterio.open(path)
+        return rasterio.open(path)
     except RasterioError as error:
         raise CropmapError(f"{path} cannot be read as a raster: {error}") from error
 

@@ -1,6 +1,5 @@
 """Writes tiles as they come, and finishes them as a Cloud-Optimized GeoTIFF."""
 
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,7 +8,6 @@ from xml.etree import ElementTree
 
 import rasterio
 import rasterio.shutil
-from rasterio.errors import NotGeoreferencedWarning
 
 from cropmap.arrays import Array
 from cropmap.scene.grid import Grid, Window
@@ -25,22 +23,21 @@ class TileWriter:
         self._scratch = path.with_suffix(".tiles.tif")
         self._resampling = resampling
         georeferencing = {} if grid.transform.is_identity else {"crs": grid.crs, "transform": grid.transform}
-        with warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
-            self.dataset: Any = rasterio.open(
-                self._scratch,
-                "w+",
-                driver="GTiff",
-                width=grid.width,
-                height=grid.height,
-                count=len(names),
-                dtype=dtype,
-                nodata=nodata,
-                tiled=True,
-                sparse_ok=True,
-                interleave="band",
-                bigtiff="if_safer",
-                **georeferencing,
-            )
+        self.dataset: Any = rasterio.open(
+            self._scratch,
+            "w+",
+            driver="GTiff",
+            width=grid.width,
+            height=grid.height,
+            count=len(names),
+            dtype=dtype,
+            nodata=nodata,
+            tiled=True,
+            sparse_ok=True,
+            interleave="band",
+            bigtiff="if_safer",
+            **georeferencing,
+        )
         self.dataset.descriptions = tuple(names)
 
     def write(self, window: Window, values: Array) -> None:

@@ -1,10 +1,11 @@
 """Splits samples into folds so that position cannot give the answer away.
 
 Whole fields are held out. Where neighbouring fields tend to share a class that is not enough, because a model can
-learn the neighbourhood. So each candidate split is tried on a guesser that knows only position, and the fields are
-joined into larger blocks, with wider gaps around them, until that guesser does no better than chance.
+learn the neighbourhood. So ever larger blocks, with ever wider gaps, are tried on a guesser that knows only position.
+The split chosen is the one that best defeats that guesser without turning the test into one of another region.
 """
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -21,6 +22,10 @@ Unit = Literal["fields", "spatial blocks", "groups"]
 
 NEVER_HELD_OUT = -1
 _CHANCE_KAPPA = 0.05
+# In units of the guesser's kappa: the cost of testing a whole scene's width from the training labels, and of
+# being unable to test any class. Real landscapes have some pattern at every scale, which is no leak.
+_COST_OF_DISTANCE = 1.5
+_COST_OF_LOST_CLASSES = 0.5
 _LEAST_TRAINING_SHARE = 0.5
 _LEAST_CLASS_SHARE = 0.2
 _SKETCH_SAMPLES = 3000
@@ -42,6 +47,8 @@ class Split:
     """Training samples this near to a held-out one, in pixels, are left out."""
     position_kappa: float
     measured_classes: int
+    distance: float
+    """From a held-out sample to the nearest training one, on average, in pixels."""
 
 
 def split_samples(samples: Samples, groups: Array | None, count: int, view: int, seed: int) -> Split | None:
@@ -65,19 +72,23 @@ def split_samples(samples: Samples, groups: Array | None, count: int, view: int,
 
     sketch = _sketch(field_of, rng)
     thinned = samples[sketch]
+    extent = max(np.ptp(samples.rows), np.ptp(samples.cols), 1)
+
+    def cost(split: Split) -> float:
+        lost = 1 - split.measured_classes / measurable
+        leak = abs(split.position_kappa)
+        return leak + leak**2 + _COST_OF_DISTANCE * split.distance / extent + _COST_OF_LOST_CLASSES * lost
+
     trials: list[tuple[Split, Array]] = []
-    for gap in _gaps(centres, view, widen=groups is None):
-        for unit, number, folds in dealt:
-            # The model's own view gives way to what the classes can bear; a wider gap holds or is dropped.
-            attempt = _try if gap > max(view, 1) else _try_narrowing
-            if trial := attempt(thinned, folds[sketch], unit, number, gap):
-                trials.append((trial, folds))
-                if trial.position_kappa <= _CHANCE_KAPPA and trial.measured_classes == measurable:
-                    return _try_narrowing(samples, folds, unit, number, trial.gap)
-    good_enough = max(min(trial.position_kappa for trial, _ in trials), 0) + _CHANCE_KAPPA
-    chosen, folds = max(
-        (entry for entry in trials if entry[0].position_kappa <= good_enough), key=lambda e: e[0].measured_classes
-    )
+    for gap, (unit, number, folds) in itertools.product(_gaps(centres, view, widen=groups is None), dealt):
+        # The model's own view gives way to what the classes can bear; a wider gap holds or is dropped.
+        attempt = _try if gap > max(view, 1) else _try_narrowing
+        if trial := attempt(thinned, folds[sketch], unit, number, gap):
+            trials.append((trial, folds))
+        if trials[0][0].position_kappa <= _CHANCE_KAPPA:
+            break
+    good_enough = min(cost(trial) for trial, _ in trials) + _CHANCE_KAPPA
+    chosen, folds = next(entry for entry in trials if cost(entry[0]) <= good_enough)
     return _try_narrowing(samples, folds, chosen.unit, chosen.groups, chosen.gap)
 
 
@@ -145,7 +156,7 @@ def _try(samples: Samples, folds: Array, unit: Unit, groups: int, gap: int) -> S
     votes = 1 / np.bincount(samples.fields)[samples.fields]
     classes = samples.classes.max() + 1
     guesses = np.zeros((classes, classes))
-    made, kept_shares = [], []
+    made, kept_shares, travelled = [], [], 0.0
     for fold in np.unique(folds[folds != NEVER_HELD_OUT]):
         held_out, others = np.flatnonzero(folds == fold), np.flatnonzero(folds != fold)
         distances = KDTree(positions[held_out]).query(positions[others], p=np.inf, distance_upper_bound=gap + 0.5)[0]
@@ -155,9 +166,11 @@ def _try(samples: Samples, folds: Array, unit: Unit, groups: int, gap: int) -> S
             return None
         kept_shares.append(after.sum() / before.sum())
         asked = held_out[:: max(len(held_out) // (4 * _SKETCH_SAMPLES), 1)]
-        nearest = training[KDTree(positions[training]).query(positions[asked])[1]]
-        guesses += confusion(samples.classes[asked], samples.classes[nearest], votes[asked], classes)
+        distances, nearest = KDTree(positions[training]).query(positions[asked])
+        guesses += confusion(samples.classes[asked], samples.classes[training[nearest]], votes[asked], classes)
+        travelled += distances @ votes[asked]
         made.append(Fold(training, held_out))
     if np.mean(kept_shares) < _LEAST_TRAINING_SHARE:
         return None
-    return Split(tuple(made), unit, groups, gap, kappa(guesses) or 0.0, _measured_classes(samples, folds))
+    measured = _measured_classes(samples, folds)
+    return Split(tuple(made), unit, groups, gap, kappa(guesses) or 0.0, measured, travelled / guesses.sum())

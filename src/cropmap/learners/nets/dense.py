@@ -58,8 +58,11 @@ def fit_dense(settings: UNet, data: TrainingSet, rows: Array, seed: int, tick: T
     network = UNetLayers(len(data.table), data.class_count, settings.widths, folded=False)
     initialise(network, seed)
     batches = _batches(settings, data, rows, scaling, np.random.default_rng(seed))
-    train(network, batches, settings.steps, settings.learning_rate, tick)
+    seen = train(network, batches, settings.steps, settings.learning_rate, tick)
     network.fold()
+    # Balanced crops teach rare classes best, but would map them too often. Shift the odds back to the labels' own.
+    labelled = np.bincount(data.samples.classes[rows], data.samples.weights[rows])
+    network.shift_odds(np.log(labelled / labelled.sum() / seen))
     weights = {name: tensor.contiguous().numpy() for name, tensor in network.state_dict().items()}
     return DenseClassifier(settings, scaling | weights, len(data.table), data.class_count)
 
@@ -73,7 +76,7 @@ def _batches(
     # Held-out samples may lie in a crop, and are as unlabelled as any other pixel. So is the last entry, for -1.
     targets_of = np.full(len(data.samples) + 1, IGNORED, np.int64)
     targets_of[rows] = samples.classes
-    chances = np.cumsum(1 / np.bincount(samples.classes)[samples.classes] ** (1 - settings.natural))
+    chances = np.cumsum(1 / np.bincount(samples.classes)[samples.classes])
     while True:
         anchors = np.searchsorted(chances, rng.uniform(0, chances[-1], settings.batch))
         tops, lefts = (
@@ -87,6 +90,6 @@ def _batches(
         images += present * (settings.jitter * (shared + own / 2))
         targets = targets_of[data.surroundings.samples_in(tops, lefts, CROP)]
         for image, target, turn in zip(images, targets, rng.integers(8, size=settings.batch), strict=True):
-            for array in (image, target) if settings.turn else ():
+            for array in (image, target):
                 array[:] = np.rot90(array[::-1] if turn >= 4 else array, turn)
         yield images, targets

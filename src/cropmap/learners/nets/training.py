@@ -34,17 +34,28 @@ def initialise(network: nn.Module, seed: int) -> None:
                 nn.init.zeros_(module.bias)
 
 
-def train(network: nn.Module, batches: Iterator[tuple[Array, Array]], steps: int, rate: float, tick: Tick) -> None:
-    """AdamW with a warm-up and a cosine decay. Targets equal to IGNORED add nothing to the loss."""
+def train(network: nn.Module, batches: Iterator[tuple[Array, Array]], steps: int, rate: float, tick: Tick) -> Array:
+    """AdamW with a warm-up and a cosine decay. Returns each class's share of the targets that were not IGNORED."""
     network.to(memory_format=torch.channels_last).train()  # type: ignore[call-overload]
     optimiser = torch.optim.AdamW(network.parameters(), rate, weight_decay=0.05, fused=True)
+    mixed, seen = _has_fast_bfloat16(), np.ones(1)
     for step, (images, targets) in zip(range(1, steps + 1), batches, strict=False):
         done = step / steps
         optimiser.param_groups[0]["lr"] = rate * min(done / _WARM_UP, 1) * (1 + math.cos(math.pi * done)) / 2
         labelled = np.flatnonzero(targets != IGNORED)
-        scores = network(as_tensor(images)).movedim(1, -1).flatten(0, -2)[labelled]
-        loss = nn.functional.cross_entropy(scores, torch.from_numpy(targets.ravel()[labelled]))
+        with torch.autocast("cpu", torch.bfloat16, enabled=mixed):
+            scores = network(as_tensor(images))
+        scores, truth = scores.movedim(1, -1).flatten(0, -2)[labelled].float(), targets.ravel()[labelled]
+        loss = nn.functional.cross_entropy(scores, torch.from_numpy(truth))
+        seen = seen + np.bincount(truth, minlength=scores.shape[1]) / len(truth)
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
         tick(done)
+    return seen / seen.sum()
+
+
+def _has_fast_bfloat16() -> bool:
+    """Without these instructions bfloat16 is emulated, and slower than float32."""
+    capabilities = torch.cpu.get_capabilities()
+    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))

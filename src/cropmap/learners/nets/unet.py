@@ -19,13 +19,10 @@ class UNet(Learner):
 
     kind: Literal["unet"] = "unet"
     widths: tuple[Width, Width, Width, Width] = Field((16, 32, 48, 64), description="Channels at the four levels.")
-    steps: int = Field(700, ge=10, description="Training steps.")
-    batch: int = Field(24, ge=2, le=1024, description="Crops of 48 x 48 pixels in each step.")
+    steps: int = Field(1200, ge=10, description="Training steps.")
+    batch: int = Field(16, ge=2, le=1024, description="Crops of 48 x 48 pixels in each step.")
     learning_rate: float = Field(0.004, gt=0, le=1, description="The peak of the one-cycle schedule.")
-    jitter: float = Field(0.1, ge=0, le=1, description="Random change of brightness, in standard deviations.")
-    natural: float = 0.0
-    paste: float = 0.0
-    turn: bool = True
+    jitter: float = Field(0.05, ge=0, le=1, description="Random change of brightness, in standard deviations.")
 
     def fit(self, data: TrainingSet, rows: Array, seed: int, tick: Tick) -> Classifier:
         from cropmap.learners.nets.dense import fit_dense

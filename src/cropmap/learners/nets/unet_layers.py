@@ -7,6 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils import fuse_conv_bn_eval
 
+from cropmap.arrays import Array
+
 
 class Convolution(nn.Module):
     """Convolution, batch norm and ReLU. After training the norm is folded into the convolution."""
@@ -48,6 +50,10 @@ class UNetLayers(nn.Module):
         for narrow, blend in zip(self.narrow, self.blend, strict=True):
             values = blend(functional.interpolate(narrow(values), scale_factor=2).add_(levels.pop()))
         return self.head(values)
+
+    def shift_odds(self, log_odds: Array) -> None:
+        assert self.head.bias is not None
+        self.head.bias.data += Tensor(log_odds)
 
     def fold(self) -> None:
         for module in list(self.eval().modules()):
