@@ -53,7 +53,8 @@ def show_run(result: RunResult) -> None:
         columns["Producer's"] = [percent(entry.producers_accuracy) for entry in classes]
         if accuracy.kappa is not None:
             lines.append(
-                f"Overall accuracy {percent(accuracy.overall_accuracy)}, balanced {percent(accuracy.balanced_accuracy)}, "
+                f"Overall accuracy {percent(accuracy.overall_accuracy)}, "
+                f"balanced {percent(accuracy.balanced_accuracy)}, "
                 f"kappa {accuracy.kappa:.2f}, macro F1 {accuracy.macro_f1:.2f}"
             )
         lines += filter(None, [accuracy.validation.description, accuracy.validation.caution])

@@ -37,3 +37,24 @@ def local_moments(layer: Array, valid: Array, halo: int, radius: int, mean: Arra
             average = across[1, col] / count
             mean[row, col] = average
             deviation[row, col] = np.sqrt(max(across[2, col] / count - average * average, 0.0))
+
+
+@kernel
+def window_sums(layers: Array, radius: int) -> Array:
+    """The sum over each pixel's square window, in each of (layers, rows, columns), with zeros beyond the edges."""
+    _, height, width = layers.shape
+    sums = np.zeros_like(layers)
+    down = np.zeros(width + 2 * radius, layers.dtype)
+    inner = down[radius:]
+    for layer in range(len(layers)):
+        for row in range(height):
+            down[:] = 0
+            for source in layers[layer, max(row - radius, 0) : row + radius + 1]:
+                for col in range(width):
+                    inner[col] += source[col]
+            total = sums[layer, row]
+            for shift in range(2 * radius + 1):
+                shifted = down[shift:]
+                for col in range(width):
+                    total[col] += shifted[col]
+    return sums

@@ -39,7 +39,7 @@ class ClassCount:
     """Fields with at least one usable pixel."""
     pixels: int
     dropped_fields: int
-    """Fields off the image, on nodata or wholly disputed."""
+    """Fields off the image, on nodata or wholly under other fields."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,8 @@ class Census:
         notes = []
         if dropped := [f"{count.name} {count.dropped_fields}" for count in self.classes if count.dropped_fields]:
             notes.append(
-                f"Labels in {source} with no usable pixel (off the image or on nodata): {listing(dropped, 30)}."
+                f"Labels in {source} with no usable pixel (off the image, on nodata or wholly under other labels): "
+                f"{listing(dropped, 30)}."
             )
         if self.disputed_pixels:
             notes.append(f"Left out {counted(self.disputed_pixels, 'pixel')} of {source} where classes overlap.")

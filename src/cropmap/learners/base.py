@@ -2,23 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
 
 from cropmap.arrays import Array
 from cropmap.learners.training_set import TrainingSet
+from cropmap.settings import Settings
 
 Arrays = Mapping[str, Array]
 Tick = Callable[[float], None]
 """Called during a fit with the share of it that is done."""
-
-
-class Settings(BaseModel):
-    """A part of a recipe."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
 class Classifier(ABC):
@@ -59,6 +53,10 @@ class Learner(Settings, ABC):
     """The side of the squares in which samples are drawn."""
     working_layers: ClassVar[int] = 0
     """The memory that prediction needs for each pixel, in float32 values."""
+
+    def for_validation(self) -> Self:
+        """The learner that the folds fit: the same, or a cheaper one that is no better."""
+        return self
 
     @abstractmethod
     def fit(self, data: TrainingSet, rows: Array, seed: int, tick: Tick) -> Classifier:

@@ -1,7 +1,9 @@
 """Random forests: fitted by scikit-learn, stored as flat arrays and predicted by our own kernel."""
 
-from collections.abc import Sequence
-from typing import Any, Literal
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import Field
@@ -11,34 +13,56 @@ from cropmap.learners.base import Arrays, Learner, TableClassifier, Tick, check_
 from cropmap.learners.forest_kernel import pack_nodes, sum_leaves
 from cropmap.learners.training_set import TrainingSet
 
+_SMALLEST_BAG = 2000
+
 
 class Forest(Learner):
     kind: Literal["forest"] = "forest"
     trees: int = Field(100, ge=1, le=10_000, description="Number of trees.")
-    features_per_split: int = Field(0, ge=0, description="Features tried at a split; 0 is the root of their number.")
-    leaf_size: int = Field(3, ge=1, description="Fewest samples in a leaf.")
+    validation_trees: int = Field(40, ge=1, description="Most trees in the forests that measure the accuracy.")
+    features_per_split: float = Field(
+        0, ge=0, description="Features tried at a split: a number, a share below 1, or 0 for the root of their number."
+    )
+    thresholds: Literal["best", "random"] = Field(
+        "best", description="'best' is Breiman's forest; 'random' gives extremely randomised trees."
+    )
+    leaf_size: int = Field(1, ge=1, description="Fewest samples in a leaf.")
     max_depth: int = Field(0, ge=0, description="Most splits from root to leaf; 0 sets no limit.")
-    bag: float = Field(0.25, gt=0, le=1, description="Size of each tree's bootstrap, as a share of the samples.")
+    bag: float = Field(1.0, gt=0, le=1, description="Size of each tree's bootstrap, as a share of the samples.")
+    area_weight: float = Field(
+        0.5, ge=0, le=1, description="How much large classes and fields count: 0 equally, 1 by their labelled area."
+    )
+
+    def for_validation(self) -> Self:
+        return self.model_copy(update={"trees": min(self.trees, self.validation_trees)})
 
     def fit(self, data: TrainingSet, rows: Array, seed: int, tick: Tick) -> "FittedForest":
+        trees = []
+        for tree, _ in itertools.islice(self.grow(data, rows, np.random.default_rng(seed)), self.trees):
+            trees.append(tree)
+            tick(len(trees) / self.trees)
+        return FittedForest(flatten(trees))
+
+    def grow(self, data: TrainingSet, rows: Array, rng: np.random.Generator) -> Iterator[tuple[Any, Array]]:
+        """One scikit-learn tree after another, each with how often it drew each of the rows."""
         from sklearn.tree import DecisionTreeClassifier
 
-        table, classes = np.asfortranarray(data.table.take(rows, axis=1).T), data.samples.classes[rows]
-        rng = np.random.default_rng(seed)
-        # Classes are drawn equally often, so that the number of labels a class happened to get does not favour it.
-        chances = 1 / np.bincount(classes)[classes] / data.class_count
-        trees = []
-        for number in range(self.trees):
+        table, samples = np.asfortranarray(data.table.take(rows, axis=1).T), data.samples[rows]
+        chances = samples.weights**self.area_weight
+        areas = np.bincount(samples.classes, samples.weights)
+        chances *= (areas**self.area_weight / np.bincount(samples.classes, chances))[samples.classes]
+        size = max(round(self.bag * len(rows)), min(len(rows), _SMALLEST_BAG))
+        tried = self.features_per_split * (table.shape[1] if self.features_per_split < 1 else 1)
+        while True:
             tree = DecisionTreeClassifier(
-                max_features=min(self.features_per_split, table.shape[1]) or "sqrt",
+                splitter=self.thresholds,
+                max_features=min(math.ceil(tried), table.shape[1]) or "sqrt",
                 min_samples_leaf=self.leaf_size,
                 max_depth=self.max_depth or None,
                 random_state=rng.integers(2**31),
             )
-            draws = rng.multinomial(max(round(self.bag * len(rows)), min(len(rows), 1000)), chances)
-            trees.append(tree.fit(table, classes, draws, check_input=False))
-            tick((number + 1) / self.trees)
-        return FittedForest(flatten(trees))
+            draws = rng.multinomial(size, chances / chances.sum())
+            yield tree.fit(table, samples.classes, draws, check_input=False), draws
 
     def restore(self, arrays: Arrays, features: int, classes: int) -> "FittedForest":
         check_arrays(

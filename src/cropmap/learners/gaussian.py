@@ -16,7 +16,7 @@ class MaxLikelihood(Learner):
     pooling: float = Field(
         1.0,
         ge=0,
-        description="Pull of each class's covariance towards the shared one, in samples per feature; 0 is the textbook.",
+        description="Pull of a class's covariance to the shared one, in samples per feature; 0 is the textbook.",
     )
     ridge: float = Field(1e-4, ge=1e-9, description="Added to the variances of the standardised features.")
 

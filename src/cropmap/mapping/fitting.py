@@ -6,7 +6,7 @@ from importlib import metadata
 
 import numpy as np
 
-from cropmap.arrays import Array, rows_by_key
+from cropmap.arrays import rows_by_key
 from cropmap.errors import CropmapError, listing
 from cropmap.features.choosing import choose_features
 from cropmap.features.feature_set import DEFINITIONS_VERSION, Feature, FeatureSet
@@ -15,8 +15,9 @@ from cropmap.labels.samples import Census, draw_samples
 from cropmap.learners.base import Classifier
 from cropmap.learners.training_set import TrainingSet, features_at, gather
 from cropmap.mapping.importance import importance_of
-from cropmap.mapping.model import Evidence, Imagery, Manifest, Model, Predictor, Signature
-from cropmap.mapping.scoring import HeldOut, draw_test_samples, score_folds, score_test_samples
+from cropmap.mapping.mappers import PixelMapper
+from cropmap.mapping.model import Evidence, Imagery, Manifest, Model, Signature
+from cropmap.mapping.scoring import draw_test_samples, score_folds, score_test_samples
 from cropmap.recipes.recipe import Recipe
 from cropmap.scene.scene import Scene
 from cropmap.tiles.runner import Runner
@@ -48,14 +49,15 @@ def fit_model(job: Job, runner: Runner) -> Model:
     trained, outputs = np.unique(samples.classes, return_inverse=True)
     data = gather(scene, features, replace(samples, classes=outputs), learner.halo, runner)
 
-    view = features.halo + learner.halo
+    view = features.halo + learner.halo + recipe.smoothing
     split = None if test else split_samples(data.samples, labels.groups, recipe.folds, view, job.seed)
-    classifier, held_out = _fit_all(job, features, data, split.folds if split else (), runner)
+    (classifier, _), *trials = _fit_all(job, features, data, split.folds if split else (), runner)
     if test:
-        accuracy = score_test_samples(scene, Predictor(recipe, features, classifier), trained, test, labels, runner)
+        accuracy = score_test_samples(scene, PixelMapper(recipe, features, classifier), trained, test, labels, runner)
     else:
-        accuracy = score_folds(samples, trained, split, held_out, labels.legend, scene.grid)
-    losses = [fold.importance for fold in held_out]
+        mappers = [PixelMapper(recipe, features, trial) for trial, _ in trials]
+        accuracy = score_folds(scene, mappers, trained, samples, split, labels.legend, runner)
+    losses = [loss for _, loss in trials]
     notes = [*job.notes, *scene.notes, *labels.notes, *census.notes(labels.name), *(test.notes if test else ())]
     evidence = Evidence(
         labels=labels.name,
@@ -92,31 +94,26 @@ def _require_two_classes(labels: Labels, census: Census) -> None:
 
 def _fit_all(
     job: Job, features: FeatureSet, data: TrainingSet, folds: Sequence[Fold], runner: Runner
-) -> tuple[Classifier, list[HeldOut]]:
+) -> list[tuple[Classifier, dict[str, float]]]:
     """The final fit and those of the folds, side by side."""
     everything = Fold(np.arange(len(data.samples)), np.arange(0))
     done = np.zeros(len(folds) + 1)
     stage = "Training and validating" if folds else "Training"
 
-    def fit(number: int) -> Classifier | HeldOut:
+    def fit(number: int) -> tuple[Classifier, dict[str, float]]:
         def tick(share: float) -> None:
             done[number] = share
             runner.report(stage, done.sum(), len(done))
 
         fold = (everything, *folds)[number]
-        result: Classifier | HeldOut
-        result = classifier = job.recipe.learner.fit(data, fold.training, job.seed, lambda share: tick(0.95 * share))
-        if fold is not everything:
-            classes: Array = classifier.predict_samples(data, fold.held_out).argmax(axis=0)
-            importance = importance_of(classifier, features, data, fold.held_out, job.seed)
-            result = HeldOut(fold.held_out, classes, importance)
+        learner = job.recipe.learner.for_validation() if number else job.recipe.learner
+        classifier = learner.fit(data, fold.training, job.seed, lambda share: tick(0.95 * share))
+        importance = importance_of(classifier, features, data, fold.held_out, job.seed) if number else {}
         tick(1)
-        return result
+        return classifier, importance
 
     runner.report(stage, 0, len(done))
-    final, *held_out = runner.map("", fit, range(len(done)))
-    assert isinstance(final, Classifier)
-    return final, [fold for fold in held_out if isinstance(fold, HeldOut)]
+    return list(runner.map("", fit, range(len(done))))
 
 
 def _signatures(

@@ -11,8 +11,8 @@ from cropmap.labels.burning import UNLABELLED, FieldRaster
 from cropmap.labels.labels import Labels
 from cropmap.labels.legend import Legend, positions_in
 from cropmap.labels.samples import Samples, draw_samples
-from cropmap.mapping.model import Predictor
-from cropmap.scene.grid import Grid, Window, describe_length
+from cropmap.mapping.mappers import Mapper, classes_at
+from cropmap.scene.grid import Window, describe_length
 from cropmap.scene.scene import Scene
 from cropmap.tiles.plan import pixels_by_tile
 from cropmap.tiles.runner import Runner
@@ -21,13 +21,7 @@ from cropmap.validation.metrics import Accuracy, Validation, confusion, summaris
 
 _TEST_SAMPLES_PER_CLASS = 200_000
 _WORRYING_POSITION_KAPPA = 0.4
-
-
-@dataclass(frozen=True)
-class HeldOut:
-    rows: Array
-    outputs: Array
-    importance: dict[str, float]
+_FEW_FIELDS = 3
 
 
 @dataclass(frozen=True)
@@ -38,8 +32,15 @@ class TestSamples:
 
 
 def score_folds(
-    samples: Samples, trained: Array, split: Split | None, folds: Sequence[HeldOut], legend: Legend, grid: Grid
+    scene: Scene,
+    mappers: Sequence[Mapper],
+    trained: Array,
+    samples: Samples,
+    split: Split | None,
+    legend: Legend,
+    runner: Runner,
 ) -> Accuracy:
+    """`mappers` has one entry for each fold."""
     if split is None:
         description = (
             "Accuracy could not be measured: that takes at least two classes with two separate fields or groups each. "
@@ -48,6 +49,7 @@ def score_folds(
         return _accuracy(
             samples[np.arange(0)], np.arange(0), legend, [], Validation(method="none", description=description)
         )
+    grid, folds = scene.grid, split.folds
     gap = counted(split.gap, "pixel") + (
         f" ({describe_length(split.gap * max(grid.pixel_size))})" if grid.pixel_size else ""
     )
@@ -55,10 +57,7 @@ def score_folds(
         f"{len(folds)}-fold cross-validation over {split.groups:,} {split.unit}: each was mapped by a model that had "
         "seen none of its labels" + (f", nor any within {gap} of them." if split.gap else ".")
     )
-    caution = (
-        f"Position alone predicts these labels (kappa {split.position_kappa:.2f}), because each class was labelled in "
-        "its own part of the scene. Elsewhere the accuracy may be lower: label each class in more places."
-    )
+    tested = samples[np.concatenate([fold.held_out for fold in folds])]
     validation = Validation(
         method="cross-validation",
         description=description,
@@ -67,10 +66,26 @@ def score_folds(
         groups=split.groups,
         gap_pixels=split.gap,
         position_kappa=split.position_kappa,
-        caution=caution if split.position_kappa > _WORRYING_POSITION_KAPPA else None,
+        caution=_caution(split, tested),
     )
-    rows, outputs = np.concatenate([fold.rows for fold in folds]), np.concatenate([fold.outputs for fold in folds])
-    return _accuracy(samples[rows], trained[outputs], legend, [], validation)
+    chosen = np.repeat(np.arange(len(folds)), [len(fold.held_out) for fold in folds])
+    outputs = classes_at(scene, mappers, chosen, tested.rows, tested.cols, runner)
+    return _accuracy(tested[outputs >= 0], trained[outputs[outputs >= 0]], legend, [], validation)
+
+
+def _caution(split: Split, tested: Samples) -> str | None:
+    if split.position_kappa > _WORRYING_POSITION_KAPPA:
+        return (
+            f"Position alone predicts these labels (kappa {split.position_kappa:.2f}), because each class was labelled "
+            "in its own part of the scene. Elsewhere the accuracy may be lower: label each class in more places."
+        )
+    fields = np.bincount(tested.classes[np.unique(tested.fields, return_index=True)[1]])
+    if np.median(fields[fields > 0]) <= _FEW_FIELDS:
+        return (
+            f"Most classes have {_FEW_FIELDS} fields or fewer. Holding one out takes away much of what the map learnt "
+            "from, so these figures are rough and tend to be too low. Label five or more fields of each class."
+        )
+    return None
 
 
 def draw_test_samples(scene: Scene, test: Labels, training: Labels, runner: Runner) -> TestSamples:
@@ -99,17 +114,11 @@ def draw_test_samples(scene: Scene, test: Labels, training: Labels, runner: Runn
 
 
 def score_test_samples(
-    scene: Scene, predictor: Predictor, trained: Array, test: TestSamples, training: Labels, runner: Runner
+    scene: Scene, mapper: Mapper, trained: Array, test: TestSamples, training: Labels, runner: Runner
 ) -> Accuracy:
     samples = test.samples
-
-    def predict(own: Array) -> Array:
-        return predictor.predict_at(scene, samples.rows[own], samples.cols[own]).argmax(axis=0)
-
-    outputs = np.empty(len(samples), int)
-    tiles = pixels_by_tile(samples.rows, samples.cols, predictor.tile_side)
-    for own, predicted in zip(tiles, runner.map("Testing", predict, tiles), strict=True):
-        outputs[own] = predicted
+    outputs = classes_at(scene, [mapper], np.zeros(len(samples), int), samples.rows, samples.cols, runner)
+    samples, outputs = samples[outputs >= 0], outputs[outputs >= 0]
     # A test class that the model never met is mapped wrongly wherever it occurs, and must count so.
     positions = positions_in(training.legend, [entry.name for entry in test.labels.legend])
     unknown = [entry.name for entry, position in zip(test.labels.legend, positions, strict=True) if position < 0]

@@ -10,9 +10,10 @@ import numpy as np
 from cropmap.arrays import Array
 from cropmap.errors import CropmapError
 from cropmap.mapping.areas import ClassArea, tally
-from cropmap.mapping.model import Model, Predictor
+from cropmap.mapping.mappers import Mapper, most_probable
+from cropmap.mapping.model import Manifest
 from cropmap.mapping.preview import Preview
-from cropmap.scene.grid import Grid, Window, apply
+from cropmap.scene.grid import Window
 from cropmap.scene.scene import Scene, valid_pixels
 from cropmap.tiles.plan import tiles_of
 from cropmap.tiles.runner import Runner
@@ -36,19 +37,18 @@ class _MappedTile:
 
 
 def map_scene(
-    scene: Scene, model: Model, working: Grid, map_path: Path, confidence_path: Path, runner: Runner
+    scene: Scene, manifest: Manifest, mapper: Mapper, map_path: Path, confidence_path: Path, runner: Runner
 ) -> Mapped:
-    """Write the map and its confidence. The model runs on `working`, which may have another pixel size."""
-    legend = model.manifest.legend
+    """Write the map and its confidence."""
+    legend = manifest.legend
     preview = Preview(scene.grid, scene.bands)
-    enlargement = working.width / scene.grid.width
-    tiles = tiles_of(scene.grid.window, model.predictor.tile_side // (2 if enlargement > 1.2 else 1))
+    tiles = tiles_of(scene.grid.window, mapper.tile_side)
     totals = np.zeros((2, len(legend)))
     with (
         class_raster(map_path, scene.grid, {entry.value: (entry.name, entry.colour) for entry in legend}) as classes,
         closing(TileWriter(confidence_path, scene.grid, "uint8", NO_CONFIDENCE, ["confidence"], "average")) as sureness,
     ):
-        results = runner.map("Mapping", partial(_map_tile, scene, model, working, preview), tiles)
+        results = runner.map("Mapping", partial(_map_tile, scene, manifest, mapper, preview), tiles)
         for tile, result in zip(tiles, results, strict=True):
             if result:
                 classes.write(tile, result.values)
@@ -65,20 +65,18 @@ def map_scene(
     return Mapped(tuple(areas), preview)
 
 
-def _map_tile(scene: Scene, model: Model, working: Grid, preview: Preview, tile: Window) -> _MappedTile | None:
-    predictor, legend = model.predictor, model.manifest.legend
-    covered = predictor.window_to_read(tile) if working == scene.grid else tile
+def _map_tile(scene: Scene, manifest: Manifest, mapper: Mapper, preview: Preview, tile: Window) -> _MappedTile | None:
+    legend = manifest.legend
+    covered = mapper.window_to_read(tile)
     bands = scene.read(covered)
     core = bands[:, *tile.within(covered)]
     valid = valid_pixels(core)
     if not valid.any():
         return None
-    if working == scene.grid:
-        probabilities = predictor.predict(bands, covered, tile, valid)
-    else:
-        probabilities = _predict_on(working, scene, predictor, tile, valid)
-    outputs, best = _most_probable(probabilities)
-    positions = np.array(model.manifest.trained)[outputs]
+    outputs, best = most_probable(mapper.predict(bands, covered, tile, valid))
+    if not (classified := outputs >= 0).all():
+        valid[valid], outputs, best = classified, outputs[classified], best[classified]
+    positions = np.array(manifest.trained)[outputs]
     numbers = np.array([entry.value for entry in legend])
     values = np.zeros(tile.shape, np.min_scalar_type(numbers.max()))
     values[valid] = numbers[positions]
@@ -86,19 +84,3 @@ def _map_tile(scene: Scene, model: Model, working: Grid, preview: Preview, tile:
     confidence[valid] = np.rint(100 * best)
     totals = tally(scene.grid, tile, valid, positions, len(legend))
     return _MappedTile(values, confidence, totals, preview.thin_bands(tile, core))
-
-
-def _predict_on(working: Grid, scene: Scene, predictor: Predictor, tile: Window, valid: Array) -> Array:
-    """Each valid pixel of the tile takes the probabilities of the working pixel that holds its centre."""
-    rows, cols = np.nonzero(valid)
-    cols, rows = apply(~working.transform @ scene.grid.transform, cols + tile.left + 0.5, rows + tile.top + 0.5)
-    return predictor.predict_at(scene.on(working), rows.astype(int), cols.astype(int))
-
-
-def _most_probable(probabilities: Array) -> tuple[Array, Array]:
-    """argmax and max along the first axis, several times faster than NumPy's strided argmax."""
-    best = probabilities.max(axis=0)
-    outputs = np.zeros(len(best), np.intp)
-    for output in range(len(probabilities) - 1, -1, -1):
-        np.putmask(outputs, probabilities[output] == best, output)
-    return outputs, best

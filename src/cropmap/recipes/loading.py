@@ -9,8 +9,8 @@ from typing import Any, TypedDict, Unpack
 from pydantic import ValidationError
 
 from cropmap.errors import CropmapError, listing
-from cropmap.learners.base import Settings
 from cropmap.recipes.recipe import Recipe
+from cropmap.settings import Settings
 
 AUTO = "auto"
 _SHIPPED = Path(__file__).parent / "methods"

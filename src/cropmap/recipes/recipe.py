@@ -8,7 +8,7 @@ from pydantic import Field
 
 from cropmap.features.feature_set import MAX_RADIUS
 from cropmap.learners import AnyLearner
-from cropmap.learners.base import Settings
+from cropmap.settings import Settings
 
 
 class Recipe(Settings):
@@ -22,6 +22,7 @@ class Recipe(Settings):
         (1, 3, 7), min_length=1, description="Radii of the context features' windows, in pixels."
     )
     samples_per_class: int = Field(3000, ge=1, description="About how many labelled pixels of a class to train on.")
+    smoothing: int = Field(0, ge=0, le=32, description="Radius over which probabilities are averaged, in pixels.")
     folds: int = Field(5, ge=2, le=100, description="Folds of the cross-validation.")
     learner: AnyLearner
     quick: dict[str, Any] = Field({}, description="The settings that --quick changes.")

@@ -21,7 +21,7 @@ class Scene:
     notes: tuple[str, ...] = ()
 
     def read(self, window: Window, bands: Sequence[str] | None = None) -> Array:
-        """Float32 (bands, rows, columns), calibrated, and NaN where a band has no data or the window leaves the grid."""
+        """Float32 (bands, rows, columns), calibrated, and NaN where a band has no data or the grid ends."""
         names = self.bands if bands is None else bands
         inside = window.overlap(self.grid.window)
         values = np.full((len(names), *window.shape), np.nan, np.float32)

@@ -26,6 +26,8 @@ _CHANCE_KAPPA = 0.05
 # being unable to test any class. Real landscapes have some pattern at every scale, which is no leak.
 _COST_OF_DISTANCE = 1.5
 _COST_OF_LOST_CLASSES = 0.5
+# Times the sampling error of a mean over this many groups.
+_COST_OF_FEW_GROUPS = 0.5
 _LEAST_TRAINING_SHARE = 0.5
 _LEAST_CLASS_SHARE = 0.2
 _SKETCH_SAMPLES = 3000
@@ -77,7 +79,8 @@ def split_samples(samples: Samples, groups: Array | None, count: int, view: int,
     def cost(split: Split) -> float:
         lost = 1 - split.measured_classes / measurable
         leak = abs(split.position_kappa)
-        return leak + leak**2 + _COST_OF_DISTANCE * split.distance / extent + _COST_OF_LOST_CLASSES * lost
+        price = _COST_OF_DISTANCE * split.distance / extent + _COST_OF_FEW_GROUPS / split.groups**0.5
+        return leak + leak**2 + price + _COST_OF_LOST_CLASSES * lost
 
     trials: list[tuple[Split, Array]] = []
     for gap, (unit, number, folds) in itertools.product(_gaps(centres, view, widen=groups is None), dealt):

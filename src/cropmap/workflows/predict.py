@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Unpack
 
 from cropmap.mapping.areas import write_areas
+from cropmap.mapping.mappers import Mapper, PixelMapper, ResizingMapper
 from cropmap.mapping.matching import match_scene, working_grid
 from cropmap.mapping.model import Model
 from cropmap.mapping.model_file import load_model
@@ -45,7 +46,10 @@ def write_map(
     scene = replace(scene, bands=model.manifest.features.bands)
     working, conversions = working_grid(scene, model.manifest)
     notes = (*notes, *conversions)
-    mapped = map_scene(scene, model, working, scratch / MAP, scratch / CONFIDENCE, runner)
+    mapper: Mapper = PixelMapper(model.manifest.recipe, model.manifest.features, model.classifier)
+    if working != scene.grid:
+        mapper = ResizingMapper(mapper, scene.on(working), scene.grid)
+    mapped = map_scene(scene, model.manifest, mapper, scratch / MAP, scratch / CONFIDENCE, runner)
     write_areas(mapped.areas, scratch / AREAS)
     write_report(scratch / REPORT, model.manifest, MapSection(scene, mapped, notes, trained_here))
     return PredictResult(
