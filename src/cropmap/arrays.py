@@ -16,6 +16,11 @@ def kernel(function: Function) -> Function:
     return cast(Function, numba.njit(nogil=True, cache=True, error_model="numpy")(function))
 
 
+def inlined(function: Function) -> Function:
+    """A part of a kernel's inner loop, where a call would cost more than the work."""
+    return cast(Function, numba.njit(forceinline=True, cache=True, error_model="numpy")(function))
+
+
 def rows_by_key(keys: Array) -> list[Array]:
     """The positions of each distinct key, in the order of the sorted keys."""
     if not len(keys):
@@ -27,3 +32,10 @@ def rows_by_key(keys: Array) -> list[Array]:
 def softmax(scores: Array, axis: int) -> Array:
     weights = np.exp(scores - scores.max(axis=axis, keepdims=True))
     return weights / weights.sum(axis=axis, keepdims=True)
+
+
+def hashed(keys: Array, seed: int = 0) -> Array:
+    """64 random-looking bits that depend only on the key and the seed (after SplitMix64)."""
+    bits = keys.astype(np.uint64) + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
+    bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    return (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)

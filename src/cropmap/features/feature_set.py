@@ -22,7 +22,7 @@ class Feature(BaseModel):
     source: str
     """A band or an index."""
     statistic: Literal["mean", "sd"] | None = None
-    radius: int = Field(0, ge=0, le=MAX_RADIUS)
+    radius: int = Field(default=0, ge=0, le=MAX_RADIUS)
 
     @property
     def name(self) -> str:

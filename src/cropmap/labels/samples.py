@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import shapely
 
-from cropmap.arrays import Array, rows_by_key
+from cropmap.arrays import Array, hashed, rows_by_key
 from cropmap.errors import CropmapError, counted, listing
 from cropmap.labels.burning import DISPUTED, FieldRaster
 from cropmap.labels.labels import Labels
@@ -108,18 +108,10 @@ def _draw_from_tile(
     owners = owners[box.within(tile)]
     rows, cols = np.nonzero((owners >= 0) & valid_pixels(scene.read(box)))
     owners, rows, cols = owners[rows, cols], rows + box.top, cols + box.left
-    lots = _uniform_hash(tile_keys(rows, cols, clump), seed)
+    lots = (hashed(tile_keys(rows, cols, clump), seed) >> np.uint64(11)) / 2.0**53
     drawn: list[tuple[Array, ...]] = []
     for own in rows_by_key(owners):
         # Every field keeps at least its luckiest clump.
         kept = own[lots[own] <= max(rates[owners[own[0]]], lots[own].min())]
         drawn.append((rows[kept], cols[kept], owners[kept], np.full(len(kept), len(own) / len(kept))))
     return drawn, disputed
-
-
-def _uniform_hash(keys: Array, seed: int) -> Array:
-    """A number in [0, 1) that depends only on the key and the seed (the SplitMix64 finaliser)."""
-    bits = keys.astype(np.uint64) + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
-    bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return (bits >> np.uint64(11)) / 2.0**53

@@ -67,14 +67,16 @@ class Shapes:
 def read_shapes(
     source: ShapeSource, layer: str | None = None, where: str | None = None, encoding: str | None = None
 ) -> Shapes:
-    if hasattr(source, "geometry"):
+    if isinstance(source, str | os.PathLike):
+        shapes = _read_file(Path(source), layer, where, encoding)
+    elif hasattr(source, "geometry"):
         if layer or where:
             raise CropmapError("`layer` and `where` apply to files. Filter the GeoDataFrame before passing it.")
         table = source.drop(columns=source.geometry.name)
         columns = {str(name): table[name].to_numpy(object, na_value=None) for name in table}
         shapes = Shapes("the GeoDataFrame", np.array(source.geometry, object), columns, source.crs)
     else:
-        shapes = _read_file(Path(source), layer, where, encoding)
+        raise CropmapError(f"Shapes must be a path or a GeoDataFrame, not {type(source).__name__}.")
     if shapely.is_missing(shapes.geometries).all():
         raise CropmapError(f"{shapes.name} holds no shapes{f' where {where}' if where else ''}.")
     return shapes
@@ -115,7 +117,7 @@ def _layers_to_read(path: Path, layer: str | None) -> list[str]:
     layers = [name for name, geometry_type in pyogrio.list_layers(path) if geometry_type]
     if not layers:
         raise CropmapError(f"{path.name} holds no shapes. Save the labels as a GeoPackage, shapefile or GeoJSON.")
-    if layer in layers:
+    if layer and layer in layers:
         return [layer]
     if layer is None and (len(layers) == 1 or _is_kml(path)):
         return layers

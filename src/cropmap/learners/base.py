@@ -11,6 +11,8 @@ from cropmap.learners.training_set import TrainingSet
 from cropmap.settings import Settings
 
 Arrays = Mapping[str, Array]
+Shapes = dict[str, tuple[str, tuple[int | str, ...]]]
+"""The type and shape of each array."""
 Tick = Callable[[float], None]
 """Called during a fit with the share of it that is done."""
 
@@ -67,7 +69,7 @@ class Learner(Settings, ABC):
         """The classifier for arrays from a file. Raises ValueError where they do not fit together."""
 
 
-def check_arrays(arrays: Arrays, expected: Mapping[str, tuple[str, tuple[int | str, ...]]]) -> None:
+def check_arrays(arrays: Arrays, expected: Shapes) -> None:
     """Check types and shapes. A size given as a word may be anything, but the same wherever the word appears."""
     if set(arrays) != set(expected):
         raise ValueError(f"its arrays are not those of its learner ({', '.join(sorted(set(arrays) ^ set(expected)))})")

@@ -10,6 +10,8 @@ from pydantic import Field
 
 from cropmap.arrays import Array
 from cropmap.learners.base import Arrays, Learner, TableClassifier, Tick, check_arrays
+from cropmap.labels.samples import Samples
+from cropmap.learners.discriminants import discriminant_shapes, fit_discriminants, with_discriminants
 from cropmap.learners.forest_kernel import pack_nodes, sum_leaves
 from cropmap.learners.training_set import TrainingSet
 
@@ -26,6 +28,7 @@ class Forest(Learner):
     thresholds: Literal["best", "random"] = Field(
         "best", description="'best' is Breiman's forest; 'random' gives extremely randomised trees."
     )
+    discriminants: bool = Field(False, description="Also split on linear discriminants between pairs of classes.")
     leaf_size: int = Field(1, ge=1, description="Fewest samples in a leaf.")
     max_depth: int = Field(0, ge=0, description="Most splits from root to leaf; 0 sets no limit.")
     bag: float = Field(1.0, gt=0, le=1, description="Size of each tree's bootstrap, as a share of the samples.")
@@ -37,21 +40,24 @@ class Forest(Learner):
         return self.model_copy(update={"trees": min(self.trees, self.validation_trees)})
 
     def fit(self, data: TrainingSet, rows: Array, seed: int, tick: Tick) -> "FittedForest":
+        table, samples = data.table.take(rows, axis=1), data.samples[rows]
+        extra = fit_discriminants(table, samples.classes) if self.discriminants else {}
+        growing = self.grow(with_discriminants(table, extra), samples, np.random.default_rng(seed))
         trees = []
-        for tree, _ in itertools.islice(self.grow(data, rows, np.random.default_rng(seed)), self.trees):
+        for tree, _ in itertools.islice(growing, self.trees):
             trees.append(tree)
             tick(len(trees) / self.trees)
-        return FittedForest(flatten(trees))
+        return FittedForest(flatten(trees) | extra)
 
-    def grow(self, data: TrainingSet, rows: Array, rng: np.random.Generator) -> Iterator[tuple[Any, Array]]:
-        """One scikit-learn tree after another, each with how often it drew each of the rows."""
+    def grow(self, table: Array, samples: Samples, rng: np.random.Generator) -> Iterator[tuple[Any, Array]]:
+        """One scikit-learn tree after another, each with how often it drew each of the samples."""
         from sklearn.tree import DecisionTreeClassifier
 
-        table, samples = np.asfortranarray(data.table.take(rows, axis=1).T), data.samples[rows]
+        table = np.asfortranarray(table.T)
         chances = samples.weights**self.area_weight
         areas = np.bincount(samples.classes, samples.weights)
         chances *= (areas**self.area_weight / np.bincount(samples.classes, chances))[samples.classes]
-        size = max(round(self.bag * len(rows)), min(len(rows), _SMALLEST_BAG))
+        size = max(round(self.bag * len(table)), min(len(table), _SMALLEST_BAG))
         tried = self.features_per_split * (table.shape[1] if self.features_per_split < 1 else 1)
         while True:
             tree = DecisionTreeClassifier(
@@ -73,8 +79,13 @@ class Forest(Learner):
                 "threshold": ("float32", ("nodes",)),
                 "child": ("int32", ("nodes",)),
                 "leaves": ("float32", ("leaves", classes)),
+                **(discriminant_shapes(features, classes) if self.discriminants else {}),
             },
         )
+        if self.discriminants:
+            features += len(arrays["pairs"])
+            if not np.isin(arrays["pairs"], range(classes)).all():
+                raise ValueError("a discriminant names a class that is not there")
         roots, feature, child = arrays["roots"], arrays["feature"], arrays["child"]
         nodes, is_leaf = np.arange(len(child)), feature < 0
         # Children come after their parent, so every walk ends.
@@ -92,6 +103,7 @@ class FittedForest(TableClassifier):
 
     def predict(self, table: Array) -> Array:
         roots = self.arrays["roots"]
+        table = with_discriminants(table, self.arrays)
         return sum_leaves(table, self._nodes, roots, self.arrays["leaves"]) / np.float32(len(roots))
 
 

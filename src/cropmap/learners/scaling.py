@@ -3,7 +3,7 @@
 import numpy as np
 
 from cropmap.arrays import Array
-from cropmap.learners.base import Arrays
+from cropmap.learners.base import Arrays, Shapes
 
 # Ratios and the red-edge position can be arbitrarily large; one such pixel must not set the scale or swamp a sum.
 _LIMIT = 10.0
@@ -16,7 +16,7 @@ def fit_scaling(table: Array) -> dict[str, Array]:
     return {"centre": trimmed.mean(axis=1).astype("f4"), "spread": np.where(spread > 0, spread, 1).astype("f4")}
 
 
-def scaling_shapes(features: int) -> dict[str, tuple[str, tuple[int | str, ...]]]:
+def scaling_shapes(features: int) -> Shapes:
     return {"centre": ("float32", (features,)), "spread": ("float32", (features,))}
 
 

@@ -45,7 +45,7 @@ def _balanced_subset(data: TrainingSet, rows: Array, rng: np.random.Generator) -
 
 def _groups(features: FeatureSet) -> dict[str, Array]:
     """The columns of each source. Many narrow bands form ranges, since a neighbour can stand in for any one of them."""
-    names = {}
+    names: dict[str, str] = {}
     for run in np.array_split(np.array(features.bands), min(len(features.bands), _MOST_BAND_GROUPS)):
         names |= dict.fromkeys(run.tolist(), str(run[0]) if len(run) == 1 else f"{run[0]} to {run[-1]}")
     owners = np.array([names.get(feature.source, feature.source) for feature in features.features])

@@ -111,9 +111,8 @@ def classes_at(
         found = np.empty(len(own), int)
         for near in rows_by_key(tile_keys(rows[own], cols[own], _CLUSTER_SIDE) * len(mappers) + chosen[own]):
             pixels = own[near]
-            found[near] = most_probable(
-                mappers[chosen[pixels[0]]].predict_at(bands, covered, rows[pixels], cols[pixels])
-            )[0]
+            probabilities = mappers[chosen[pixels[0]]].predict_at(bands, covered, rows[pixels], cols[pixels])
+            found[near] = most_probable(probabilities)[0]
         return found
 
     outputs = np.empty(len(rows), int)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -41,10 +42,10 @@ def line_chart(x: Sequence[float] | Sequence[str], series: Sequence[Series], x_t
         x_ticks = [tick for tick in _round_ticks(along) if along.min() <= tick[0] <= along.max()]
     y_ticks = _round_ticks(np.concatenate([np.ravel(one.spread or one.values) for one in series]))
 
-    def across(values: Array | float) -> Array:
+    def across(values: Array | float) -> Any:
         return np.interp(values, [along.min(), along.max()], [LEFT, RIGHT])
 
-    def up(values: Sequence[float] | float) -> Array:
+    def up(values: Sequence[float] | float) -> Any:
         return np.interp(values, [y_ticks[0][0], y_ticks[-1][0]], [BOTTOM, TOP])
 
     def points(values: Sequence[float]) -> list[str]:

@@ -146,7 +146,7 @@ class Raster:
         """Scattered windows first; the whole raster, thinned, where that is cheap or the windows found nothing."""
         whole = self.grid.window
         if not self._has_overviews and whole.size > 4_000_000:
-            tops, lefts = ((np.arange(6) * 2 + 1) * length // 12 for length in whole.shape)
+            tops, lefts = ([step * length // 12 for step in range(1, 12, 2)] for length in whole.shape)
             yield [(Window(0, 0, 64, 64).shifted(top, left).overlap(whole), None) for top in tops for left in lefts]
         yield [(whole, (min(self.grid.height, _PROBE_SIDE), min(self.grid.width, _PROBE_SIDE)))]
 

@@ -72,4 +72,4 @@ class Scene:
 
 def valid_pixels(values: Array) -> Array:
     """The one validity mask: a pixel counts when every band has data."""
-    return ~np.isnan(values).any(axis=0)
+    return np.asarray(~np.isnan(values).any(axis=0))

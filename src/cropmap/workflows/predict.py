@@ -35,7 +35,9 @@ def predict(
         beside_its_model = path.resolve() == (Path(out) / MODEL).resolve()
         inputs = [raster.path for raster in scene.rasters]
         keep = (MODEL, ACCURACY) if beside_its_model else ()
-        with run_folder(out, options.get("overwrite", False), inputs, keep) as scratch:
+        # A folder from `train` has only a report to lose, and the new one says all that it said.
+        overwrite = options.get("overwrite", False) or (beside_its_model and not (Path(out) / MAP).exists())
+        with run_folder(out, overwrite, inputs, keep) as scratch:
             return write_map(scene, loaded, scratch, Path(out), runner, scene.notes, trained_here=False)
 
 

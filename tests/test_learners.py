@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import multivariate_normal
+from sklearn.datasets import make_blobs
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.svm import SVC
+
+from cropmap.labels.samples import Samples
+from cropmap.learners.discriminants import fit_discriminants, with_discriminants
+from cropmap.learners.forest import FittedForest, Forest, flatten
+from cropmap.learners.gaussian import MaxLikelihood
+from cropmap.learners.scaling import standardise
+from cropmap.learners.surroundings import Surroundings
+from cropmap.learners.svm import Svm
+from cropmap.learners.training_set import TrainingSet
+
+
+def blobs(classes, features=4, count=600):
+    table, labels = make_blobs(count, features, centers=classes, cluster_std=4, random_state=0)
+    numbers = np.arange(count)
+    return TrainingSet(Samples(numbers, numbers, labels, numbers, np.ones(count)), np.float32(table.T))
+
+
+def fit(learner, data):
+    return learner.fit(data, np.arange(len(data.samples)), 0, lambda share: None)
+
+
+@given(st.integers(2, 19), st.integers(1, 30), st.sampled_from([1, 63, 512, 1500]), st.integers(1, 4))
+def test_the_forest_kernel_gives_scikit_learns_probabilities(classes, features, pixels, leaf):
+    data = blobs(classes, features)
+    forest = RandomForestClassifier(7, min_samples_leaf=leaf, random_state=0).fit(data.table.T, data.samples.classes)
+    table = np.random.default_rng(0).normal(0, 8, (features, pixels)).astype(np.float32)
+    # A value on the threshold itself tests its rounding to float32.
+    root = forest.estimators_[0].tree_
+    table[root.feature[0], 0] = root.threshold[0]
+    ours = FittedForest(flatten(forest.estimators_)).predict(table)
+    np.testing.assert_allclose(ours.T, forest.predict_proba(table.T), atol=1e-6)
+
+
+@pytest.mark.parametrize(("name", "value"), [("child", 10**6), ("child", 0), ("feature", 4), ("roots", -1)])
+def test_a_forest_that_points_outside_its_arrays_is_refused(name, value):
+    arrays = dict(fit(Forest(trees=2), blobs(3)).arrays)
+    arrays[name][0] = value
+    with pytest.raises(ValueError, match="outside"):
+        Forest().restore(arrays, 4, 3)
+
+
+@pytest.mark.parametrize("classes", [2, 5])
+def test_the_svms_margins_are_scikit_learns(classes):
+    data = blobs(classes)
+    fitted = fit(Svm(), data)
+    table = standardise(data.table.T, fitted.arrays)
+    machine = SVC(C=10, gamma=0.2 / 4, class_weight="balanced", decision_function_shape="ovo")
+    expected = machine.fit(table, data.samples.classes).decision_function(table)
+    np.testing.assert_allclose(
+        fitted.margins(data.table).T, -expected[:, None] if classes == 2 else expected, atol=2e-3
+    )
+    assert np.mean(fitted.predict(data.table).argmax(axis=0) == machine.predict(table)) > 0.98
+
+
+def test_maximum_likelihood_without_regularisation_is_the_textbooks():
+    data = blobs(3)
+    own = [data.table[:, data.samples.classes == label] for label in range(3)]
+    densities = np.array([multivariate_normal(x.mean(axis=1), np.cov(x, ddof=0)).pdf(data.table.T) for x in own])
+    fitted = fit(MaxLikelihood(pooling=0, ridge=1e-9), data)
+    np.testing.assert_allclose(fitted.predict(data.table), densities / densities.sum(axis=0), atol=1e-4)
+
+
+@given(st.integers(-20, 40), st.integers(-20, 50), st.integers(1, 30))
+def test_crops_from_blocks_equal_slices_of_the_image(top, left, side):
+    image = np.random.default_rng(0).random((32, 48, 2), np.float32)
+    blocks = image.reshape(2, 16, 3, 16, 2).swapaxes(1, 2).reshape(6, 16, 16, 2)
+    index = np.arange(1, 7, dtype=np.int32).reshape(2, 3)
+    around = Surroundings(index, np.concatenate([blocks[:1] * np.nan, blocks]), None)
+    padded = np.pad(image, ((50, 50), (50, 50), (0, 0)), constant_values=np.nan)
+    expected = padded[50 + top :, 50 + left :][:side, :side]
+    np.testing.assert_array_equal(around.crops(np.array([top]), np.array([left]), side)[0], expected)
+
+
+def test_discriminants_point_the_way_that_scikit_learns_do():
+    data = blobs(2)
+    ours = with_discriminants(data.table, fit_discriminants(data.table, data.samples.classes))[-1]
+    theirs = LinearDiscriminantAnalysis().fit(data.table.T, data.samples.classes).decision_function(data.table.T)
+    assert np.corrcoef(ours, theirs)[0, 1] < -0.998

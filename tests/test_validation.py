@@ -1,0 +1,95 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scenes import pixel_box, read_raster, write_labels, write_raster
+from scipy.ndimage import gaussian_filter
+from scipy.spatial.distance import cdist
+from sklearn import metrics
+
+import cropmap
+from cropmap.labels.samples import Samples
+from cropmap.validation.folds import split_samples
+from cropmap.validation.metrics import Validation, confusion, summarise
+
+
+@given(st.integers(2, 6), st.integers(0, 99))
+def test_the_figures_are_scikit_learns(classes, seed):
+    rng = np.random.default_rng(seed)
+    truth, weights = rng.integers(classes, size=300), rng.random(300)
+    mapped = np.where(rng.random(300) < 0.6, truth, rng.integers(classes, size=300))
+    how = Validation(method="none", description="")
+    ours = summarise(confusion(truth, mapped, weights, classes), "abcdef"[:classes], range(6), range(6), how)
+
+    def theirs(score, **options):
+        return pytest.approx(score(truth, mapped, sample_weight=weights, **options))
+
+    assert ours.overall_accuracy == theirs(metrics.accuracy_score)
+    assert ours.balanced_accuracy == theirs(metrics.balanced_accuracy_score)
+    assert ours.kappa == theirs(metrics.cohen_kappa_score)
+    assert ours.mcc == theirs(metrics.matthews_corrcoef)
+    assert ours.macro_f1 == theirs(metrics.f1_score, average="macro")
+    assert [entry.users_accuracy for entry in ours.classes] == theirs(metrics.precision_score, average=None)
+    assert [entry.producers_accuracy for entry in ours.classes] == theirs(metrics.recall_score, average=None)
+
+
+@given(st.integers(0, 99), st.booleans())
+def test_folds_keep_groups_whole_and_training_beyond_the_gap(seed, grouped):
+    rng = np.random.default_rng(seed)
+    fields = np.repeat(np.arange(40), 5)
+    positions = rng.integers(500, size=(40, 2))[fields] + rng.integers(6, size=(200, 2))
+    groups = np.arange(40) // 4 if grouped else None
+    split = split_samples(Samples(*positions.T, fields % 3, fields, np.ones(200)), groups, 5, 8, seed)
+    owners = groups[fields] if grouped else fields
+    assert sorted(np.concatenate([fold.held_out for fold in split.folds])) == list(range(200))
+    for fold in split.folds:
+        assert not set(owners[fold.training]) & set(owners[fold.held_out])
+        assert cdist(positions[fold.training], positions[fold.held_out], "chebyshev").min() > split.gap
+
+
+def kappa_on_smooth_noise(folder, corners, classes, rng):
+    noise = gaussian_filter(rng.normal(size=(4, 400, 400)), (0, 12, 12)).astype(np.float32)
+    boxes = [pixel_box(top, left, top + 5, left + 5) for top, left in corners]
+    image, labels = write_raster(folder / "noise.tif", noise), write_labels(folder / "labels.gpkg", boxes, classes)
+    return cropmap.train(image, labels=labels, out=folder / "run", quick=True, overwrite=True).accuracy.kappa
+
+
+def test_kappa_is_near_zero_for_classes_dealt_at_random(tmp_path):
+    rng = np.random.default_rng(0)
+    corners = [(top, left) for top in range(10, 390, 25) for left in range(10, 390, 25)]
+    assert abs(kappa_on_smooth_noise(tmp_path, corners, rng.integers(1, 4, len(corners)), rng)) < 0.12
+
+
+@pytest.mark.parametrize("spacing", [7, 16], ids=["apart", "touching"])
+def test_kappa_is_near_zero_where_neighbours_share_a_random_class(tmp_path, spacing):
+    """Holding out single polygons gives a kappa above 0.5 here."""
+    rng = np.random.default_rng(0)
+    clusters = [(top, left) for top in range(5, 390, 49) for left in range(5, 390, 49)]
+    corners = [(y + down * spacing, x + across * spacing) for y, x in clusters for down, across in np.ndindex(3, 3)]
+    kappas = [kappa_on_smooth_noise(tmp_path, corners, np.repeat(rng.integers(1, 4, 64), 9), rng) for _ in range(4)]
+    assert abs(np.mean(kappas)) < 0.12
+
+
+def test_a_class_with_one_field_is_mapped_but_has_no_accuracy(farm, tmp_path):
+    crops = ["rye" if crop == "wheat" else crop for crop in farm.crops]
+    kept = [index for index, crop in enumerate(crops) if crop != "rye"] + [crops.index("rye")]
+    labels = write_labels(tmp_path / "a.gpkg", [farm.fields[i] for i in kept], [crops[i] for i in kept])
+    result = cropmap.classify(farm.image, labels=labels, out=tmp_path / "run", method="max-likelihood")
+    assert [entry.f1 is None for entry in result.accuracy.classes] == [False, True, False]
+    assert result.areas[1].pixels == pytest.approx((farm.truth == 3).sum(), rel=0.02)
+
+
+def test_a_group_field_holds_out_its_groups(farm, tmp_path):
+    labels = write_labels(tmp_path / "a.gpkg", farm.fields, farm.crops, farm_name=np.arange(36) // 12)
+    result = cropmap.train(farm.image, labels=labels, out=tmp_path / "run", group_field="farm_name", quick=True)
+    assert (result.accuracy.validation.held_out, result.accuracy.validation.groups) == ("groups", 3)
+
+
+def test_test_labels_score_exactly_the_map_and_never_the_training_pixels(farm, tmp_path):
+    shuffled = np.random.default_rng(0).permutation(farm.crops)
+    test = write_labels(tmp_path / "test.gpkg", farm.fields, shuffled)
+    result = cropmap.classify(farm.image, labels=farm.labels, test_labels=test, out=tmp_path / "run", quick=True)
+    reference = np.kron(np.unique(shuffled, return_inverse=True)[1].reshape(6, 6) + 1, np.ones((20, 20), int))
+    unseen = ~np.tile(np.pad(np.ones((14, 14), bool), ((3, 3), (3, 23))), (6, 3))
+    expected = metrics.confusion_matrix(reference[unseen], read_raster(result.map)[unseen])
+    np.testing.assert_array_equal(result.accuracy.confusion_matrix.pixels, expected)
