@@ -13,9 +13,11 @@ from cropmap.learners.discriminants import fit_discriminants, with_discriminants
 from cropmap.learners.forest import FittedForest, Forest, flatten
 from cropmap.learners.gaussian import MaxLikelihood
 from cropmap.learners.scaling import standardise
+from cropmap.learners.subsets import fit_subset
 from cropmap.learners.surroundings import Surroundings
 from cropmap.learners.svm import Svm
 from cropmap.learners.training_set import TrainingSet
+from cropmap.learners.tuned_forest import TunedForest, mean_decrease_in_accuracy, out_of_bag_errors
 
 
 def blobs(classes, features=4, count=600):
@@ -85,3 +87,42 @@ def test_discriminants_point_the_way_that_scikit_learns_do():
     ours = with_discriminants(data.table, fit_discriminants(data.table, data.samples.classes))[-1]
     theirs = LinearDiscriminantAnalysis().fit(data.table.T, data.samples.classes).decision_function(data.table.T)
     assert np.corrcoef(ours, theirs)[0, 1] < -0.998
+
+
+def test_the_out_of_bag_error_is_scikit_learns():
+    data = blobs(4)
+    forest = RandomForestClassifier(40, oob_score=True, random_state=0).fit(data.table.T, data.samples.classes)
+    drawn = [np.isin(np.arange(600), rows) for rows in forest.estimators_samples_]
+    errors = out_of_bag_errors(zip(forest.estimators_, drawn, strict=True), data.table, data.samples.classes)
+    assert errors[-1] == pytest.approx(1 - forest.oob_score_)
+
+
+def test_mean_decrease_in_accuracy_is_the_mean_loss_over_its_standard_error():
+    data = blobs(3)
+    data.table[3] = 1
+    grown = Forest(trees=15).grow_all(data.table, data.samples, 0, lambda share: None)
+    rng, losses = np.random.default_rng(5), []
+    for tree, drawn in grown:
+        unseen = rng.permutation(np.flatnonzero(~drawn))
+        intact, truth = data.table[:, unseen], data.samples.classes[unseen]
+        permuted = rng.permuted(intact, axis=1)
+        versions = (np.where(np.arange(4)[:, None] == feature, permuted, intact) for feature in range(4))
+        losses.append([tree.score(intact.T, truth) - tree.score(version.T, truth) for version in versions])
+    losses = np.array(losses)[:, :3]
+    expected = [*(losses.mean(axis=0) / (losses.std(axis=0) / np.sqrt(15))), 0]
+    np.testing.assert_allclose(mean_decrease_in_accuracy(grown, data.table, data.samples.classes, 5), expected)
+
+
+def test_an_exhaustive_search_tries_every_number_and_keeps_the_lowest_error():
+    fitted = fit(TunedForest(search="exhaustive", trees=30, tuning_trees=10), blobs(4, features=6))
+    features, trees = fitted.findings.curves
+    assert features.x == [1, 2, 3, 4, 5, 6]
+    assert features.marks == [np.argmin(features.y) + 1]
+    assert len(fitted.arrays["roots"]) == np.argmin(trees.y) + 1
+
+
+@pytest.mark.parametrize("kept", [[0, 2], [1]])
+def test_a_fold_that_lacks_classes_never_predicts_them(kept):
+    data = blobs(3)
+    fitted = fit_subset(Svm(), data, np.flatnonzero(np.isin(data.samples.classes, kept)), 0, lambda share: None)
+    assert np.unique(fitted.predict_samples(data, np.arange(600)).argmax(axis=0)).tolist() == kept

@@ -47,17 +47,20 @@ def test_folds_keep_groups_whole_and_training_beyond_the_gap(seed, grouped):
         assert cdist(positions[fold.training], positions[fold.held_out], "chebyshev").min() > split.gap
 
 
-def kappa_on_smooth_noise(folder, corners, classes, rng):
+def kappa_on_smooth_noise(folder, corners, classes, rng, method="forest"):
     noise = gaussian_filter(rng.normal(size=(4, 400, 400)), (0, 12, 12)).astype(np.float32)
     boxes = [pixel_box(top, left, top + 5, left + 5) for top, left in corners]
     image, labels = write_raster(folder / "noise.tif", noise), write_labels(folder / "labels.gpkg", boxes, classes)
-    return cropmap.train(image, labels=labels, out=folder / "run", quick=True, overwrite=True).accuracy.kappa
+    return cropmap.train(
+        image, labels=labels, out=folder / "run", method=method, quick=True, overwrite=True
+    ).accuracy.kappa
 
 
-def test_kappa_is_near_zero_for_classes_dealt_at_random(tmp_path):
+@pytest.mark.parametrize("method", ["forest", "obia-rf"])
+def test_kappa_is_near_zero_for_classes_dealt_at_random(tmp_path, method):
     rng = np.random.default_rng(0)
     corners = [(top, left) for top in range(10, 390, 25) for left in range(10, 390, 25)]
-    assert abs(kappa_on_smooth_noise(tmp_path, corners, rng.integers(1, 4, len(corners)), rng)) < 0.12
+    assert abs(kappa_on_smooth_noise(tmp_path, corners, rng.integers(1, 4, len(corners)), rng, method)) < 0.12
 
 
 @pytest.mark.parametrize("spacing", [7, 16], ids=["apart", "touching"])

@@ -12,9 +12,10 @@ if TYPE_CHECKING:
     from cropmap.workflows.inspect import inspect
     from cropmap.workflows.methods import methods
     from cropmap.workflows.predict import predict
+    from cropmap.workflows.segment import segment
     from cropmap.workflows.train import train
 
-__all__ = ["CropmapError", "__version__", "classify", "demo", "inspect", "methods", "predict", "train"]
+__all__ = ["CropmapError", "__version__", "classify", "demo", "inspect", "methods", "predict", "segment", "train"]
 
 
 def __getattr__(name: str) -> Any:

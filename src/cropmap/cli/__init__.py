@@ -8,9 +8,13 @@ import typer
 
 import cropmap
 from cropmap.cli.options import (
+    ENCODING,
     IMAGERY,
     LABELS,
     METHOD,
+    PARCELS,
+    POLYGONS,
+    RECIPE,
     RUNNING,
     TESTING,
     Images,
@@ -60,21 +64,21 @@ def demo(out: Out = Path("cropmap-demo"), **options: Any) -> None:
 
 
 @app.command()
-@with_options(IMAGERY, LABELS, TESTING, METHOD, RUNNING)
+@with_options(IMAGERY, LABELS, TESTING, METHOD, RECIPE, PARCELS, POLYGONS, RUNNING)
 def classify(images: Images, labels: Labels, out: Out, **options: Any) -> None:
     """Train, measure the accuracy, map and report: the main job."""
     _run("classify", images, labels=labels, out=out, **options)
 
 
 @app.command()
-@with_options(IMAGERY, LABELS, TESTING, METHOD, RUNNING)
+@with_options(IMAGERY, LABELS, TESTING, METHOD, RECIPE, PARCELS, RUNNING)
 def train(images: Images, labels: Labels, out: Out, **options: Any) -> None:
     """Fit a model and measure its accuracy, without mapping."""
     _run("train", images, labels=labels, out=out, **options)
 
 
 @app.command()
-@with_options(IMAGERY, RUNNING)
+@with_options(IMAGERY, PARCELS, ENCODING, POLYGONS, RUNNING)
 def predict(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model.cropmap file, or the folder that holds it.")],
     images: Images,
@@ -83,6 +87,13 @@ def predict(
 ) -> None:
     """Map an image with a saved model."""
     _run("predict", model, images, out=out, **options)
+
+
+@app.command()
+@with_options(IMAGERY, LABELS, RECIPE, POLYGONS, RUNNING)
+def segment(images: Images, out: Out, labels: OptionalLabels = None, **options: Any) -> None:
+    """Divide an image into objects. Several scales give nested levels; labels choose the scale."""
+    _run("segment", images, labels=labels, out=out, **options)
 
 
 @app.command()

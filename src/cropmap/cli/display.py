@@ -13,7 +13,7 @@ from cropmap.report.wording import describe_grid, hectares, percent
 from cropmap.tiles import runner
 from cropmap.workflows.inspect import Inspection
 from cropmap.workflows.methods import MethodInfo
-from cropmap.workflows.results import PredictResult, RunResult, TrainResult
+from cropmap.workflows.results import PredictResult, RunResult, SegmentResult, TrainResult
 
 _MOST_BANDS_LISTED = 24
 
@@ -44,6 +44,10 @@ def show_run(result: RunResult) -> None:
             largest = max(area.hectares or 0 for area in result.areas)
             columns["Hectares"] = [hectares(area.hectares or 0, largest) for area in result.areas]
         columns["Share"] = [percent(area.pixels / total) for area in result.areas]
+    if isinstance(result, SegmentResult):
+        columns["Scale"] = [f"{level.scale:g}" for level in result.levels]
+        columns["Objects"] = [f"{level.objects:,}" for level in result.levels]
+        columns["Mean size, pixels"] = [f"{level.mean_size:,.0f}" for level in result.levels]
     lines = []
     if isinstance(result, TrainResult):
         accuracy = result.accuracy

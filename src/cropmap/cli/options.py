@@ -32,21 +32,31 @@ IMAGERY = [
     _option("Imagery", "scale", float, "FACTOR", "Multiplies stored values to give reflectance, such as 0.0001."),
     _option("Imagery", "offset", float, "NUMBER", "Added to the values: -1000 in counts, or -0.1 in reflectance."),
 ]
+ENCODING = [_option("Labels", "encoding", str, "NAME", "The text encoding of a shapefile, such as GBK.")]
 LABELS = [
     _option("Labels", "class_field", str, "FIELD", "The field that holds the class."),
     _option("Labels", "group_field", str, "FIELD", "Labels that share this field's value are held out together."),
     _option("Labels", "layer", str, "NAME", "The layer to read, where the file has several."),
     _option("Labels", "where", str, "SQL", 'Use only matching labels, such as "year = 2026".'),
-    _option("Labels", "encoding", str, "NAME", "The text encoding of a shapefile, such as GBK."),
+    *ENCODING,
 ]
 TESTING = [_option("Labels", "test_labels", Path, "FILE", "Measure accuracy on these instead of cross-validating.")]
 METHOD = [
     _option("Method", "method", str, "NAME|FILE", "One of `cropmap methods`, or your own recipe.", "auto"),
-    _option("Method", "features", str, "LIST", "Replaces the method's features, such as bands,ndvi,context."),
-    _option("Method", "settings", list[str], "KEY=VALUE", "Changes one recipe setting; repeatable.", flag="--set"),
     _option("Method", "seed", int, "N", "The same seed gives the same result.", 0),
     _option("Method", "quick", bool, "", "A smaller effort, for a first look.", False),
 ]
+RECIPE = [
+    _option("Method", "features", str, "LIST", "Replaces the method's features, such as bands,ndvi or S8."),
+    _option("Method", "settings", list[str], "KEY=VALUE", "Changes one recipe setting; repeatable.", flag="--set"),
+    _option("Objects", "segment_scale", str, "N[,N...]", "Larger gives larger objects. Chosen for you by default."),
+    _option("Objects", "object_size", int, "PIXELS", "Finds the scale that gives objects of this mean size."),
+]
+PARCELS = [
+    _option("Results", "parcels", Path, "FILE", "Your fields or districts, to get each one's crops and hectares."),
+    _option("Results", "parcel_layer", str, "NAME", "The layer of the parcels, where their file has several."),
+]
+POLYGONS = [_option("Results", "polygons", bool, "", "Also write the objects' outlines and features.", False)]
 RUNNING = [
     _option("Running", "workers", int, "N", "Cores to use; all by default. The result does not depend on it."),
     _option("Running", "overwrite", bool, "", "Replace the run in the output folder.", False),

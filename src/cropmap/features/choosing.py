@@ -28,7 +28,7 @@ def choose_features(scene: Scene, wanted: Sequence[str], radii: Sequence[int]) -
             sources += usable
             notes += skipped
         elif name != "context":
-            sources.append(_single(scene, name))
+            sources.append(band_or_index(scene, name, ["bands", "context", *SETS]))
     sources = list(dict.fromkeys(sources))
     features = [Feature(source=source) for source in sources]
     if "context" in names:
@@ -39,7 +39,7 @@ def choose_features(scene: Scene, wanted: Sequence[str], radii: Sequence[int]) -
             for statistic in ("mean", "sd")
         ]
     if not features:
-        raise CropmapError(f"The features {listing(wanted)} give nothing for this image. {_how_to_name(scene)}")
+        raise CropmapError(f"The features {listing(wanted)} give nothing for this image. {how_to_name(scene)}")
     return FeatureSet(bands=_bands_behind(scene, features), features=tuple(features)), notes
 
 
@@ -50,7 +50,7 @@ def usable_indices(scene: Scene, names: Sequence[str]) -> tuple[list[str], list[
         by_obstacle.setdefault(_obstacle(scene, name), []).append(name)
     usable = by_obstacle.pop("", [])
     if not usable and not any(map(vocabulary.wavelength, scene.bands)):
-        return [], [f"No spectral indices were computed. {_how_to_name(scene)}"]
+        return [], [f"No spectral indices were computed. {how_to_name(scene)}"]
     return usable, [f"Left out {listing(skipped, 99)}: {why}." for why, skipped in by_obstacle.items()]
 
 
@@ -64,20 +64,20 @@ def _obstacle(scene: Scene, name: str) -> str:
     return ""
 
 
-def _single(scene: Scene, name: str) -> str:
+def band_or_index(scene: Scene, name: str, sets: Sequence[str]) -> str:
     if band := vocabulary.find(vocabulary.normalise(name) or name, scene.bands):
         return band
     if name not in INDICES:
         raise CropmapError(
-            f"There is no feature '{name}'. Choose from the sets bands, context, {listing(SETS)}; "
+            f"There is no feature '{name}'. Choose from the sets {listing(sets)}; "
             f"the bands {listing(scene.bands, 15)}; or the indices {listing(INDICES, 99)}."
         )
     if obstacle := _obstacle(scene, name):
-        raise CropmapError(f"The feature '{name}' cannot be computed: {obstacle}. {_how_to_name(scene)}")
+        raise CropmapError(f"The feature '{name}' cannot be computed: {obstacle}. {how_to_name(scene)}")
     return name
 
 
-def _how_to_name(scene: Scene) -> str:
+def how_to_name(scene: Scene) -> str:
     return (
         f"The bands were read as {listing(scene.bands, 15)}. To say which is which, name them in order with --bands "
         "(Metashape writes blue,green,red,rededge,nir) or give --sensor."
@@ -90,8 +90,11 @@ def _context_sources(scene: Scene, sources: Sequence[str]) -> list[str]:
     differences = [source for source in sources if source in NORMALISED_DIFFERENCES and source not in bands]
     if not bands and not differences:
         bands = list(sources or scene.bands)
-    spread = np.linspace(0, len(bands) - 1, min(len(bands), _MOST_CONTEXT_BANDS)).round().astype(int)
-    return [bands[index] for index in spread] + differences
+    return spread_over(bands, _MOST_CONTEXT_BANDS) + differences
+
+
+def spread_over(bands: Sequence[str], most: int) -> list[str]:
+    return [bands[index] for index in np.linspace(0, len(bands) - 1, min(len(bands), most)).round().astype(int)]
 
 
 def _bands_behind(scene: Scene, features: Sequence[Feature]) -> tuple[str, ...]:

@@ -7,13 +7,14 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from cropmap.arrays import Array
 from cropmap.features.context import local_moments
-from cropmap.features.indices import INDICES
+from cropmap.features.indices import INDICES, check_computable
 from cropmap.scene.grid import Window
 from cropmap.scene.scene import Scene, valid_pixels
 
 # Raise this when a feature's values change, since saved models were fitted to the old ones.
 DEFINITIONS_VERSION = 1
 MAX_RADIUS = 128
+_MOST_BAND_RANGES = 16
 
 
 class Feature(BaseModel):
@@ -32,15 +33,14 @@ class Feature(BaseModel):
 class FeatureSet(BaseModel):
     model_config = ConfigDict(frozen=True)
 
+    kind: Literal["pixels"] = "pixels"
     bands: tuple[str, ...] = Field(min_length=1)
     """The bands to read."""
     features: tuple[Feature, ...] = Field(min_length=1)
 
     @model_validator(mode="after")
     def _is_computable(self) -> Self:
-        for source in {feature.source for feature in self.features} - set(self.bands):
-            if source not in INDICES or INDICES[source].missing_from(self.bands):
-                raise ValueError(f"'{source}' cannot be computed from the bands")
+        check_computable((feature.source for feature in self.features), self.bands)
         return self
 
     def __len__(self) -> int:
@@ -49,6 +49,18 @@ class FeatureSet(BaseModel):
     @property
     def halo(self) -> int:
         return max(feature.radius for feature in self.features)
+
+    @property
+    def names(self) -> list[str]:
+        return [feature.name for feature in self.features]
+
+    @property
+    def importance_units(self) -> list[str]:
+        """Each feature's source. Many narrow bands form ranges, since a neighbour can stand in for any one of them."""
+        names: dict[str, str] = {}
+        for run in np.array_split(np.array(self.bands), min(len(self.bands), _MOST_BAND_RANGES)):
+            names |= dict.fromkeys(run.tolist(), str(run[0]) if len(run) == 1 else f"{run[0]} to {run[-1]}")
+        return [names.get(feature.source, feature.source) for feature in self.features]
 
     def read(self, scene: Scene, window: Window) -> tuple[Array, Array]:
         return self.compute(scene.read(window.padded(self.halo), self.bands))

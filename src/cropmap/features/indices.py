@@ -1,7 +1,7 @@
 """Spectral indices. A formula's parameter names are the bands that it needs."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -63,3 +63,10 @@ INDICES = {
     "osavi": Index(lambda nir, red: (nir - red) / (nir + red + 0.16), needs_reflectance=True),
 }
 NORMALISED_DIFFERENCES = ("ndvi", "ndre", "gndvi", "lswi", "ngrdi", "ngbdi")
+
+
+def check_computable(sources: Iterable[str], bands: Sequence[str]) -> None:
+    """Raises ValueError unless each source is one of the bands, or an index that they give."""
+    for source in set(sources) - set(bands):
+        if source not in INDICES or INDICES[source].missing_from(bands):
+            raise ValueError(f"'{source}' cannot be computed from the bands")

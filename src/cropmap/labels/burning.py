@@ -6,6 +6,7 @@ import numpy as np
 import rasterio.features
 import shapely
 from affine import Affine
+from rasterio.enums import MergeAlg
 
 from cropmap.arrays import Array
 from cropmap.labels.labels import Labels
@@ -16,48 +17,59 @@ DISPUTED = -2
 _POLYGONAL = 2
 
 
-def burn(geometries: Sequence[shapely.Geometry], values: Sequence[int], window: Window) -> Array:
-    """Each pixel takes the value of the last shape that holds its centre, or UNLABELLED."""
-    pairs = [
-        (part, value)
-        for geometry, value in zip(geometries, values, strict=True)
-        for part in shapely.get_parts(geometry)
-        if not part.is_empty
-    ]
-    if not pairs:
+def burn(geometries: Array, values: Array, window: Window, merging: MergeAlg = MergeAlg.replace) -> Array:
+    """Each pixel starts as UNLABELLED, and takes or adds the value of every shape that holds its centre."""
+    parts, owners = shapely.get_parts(geometries, return_index=True)
+    filled = ~shapely.is_empty(parts)
+    if not filled.any():
         return np.full(window.shape, UNLABELLED, np.int32)
+    pairs = zip(parts[filled], values[owners[filled]].tolist(), strict=True)
     # The nudge puts a point that lies on a pixel edge in the same pixel from whichever tile it is seen.
     transform = Affine.translation(window.left - 1e-6, window.top - 1e-6)
-    return rasterio.features.rasterize(pairs, window.shape, UNLABELLED, transform=transform, dtype="int32")
+    return rasterio.features.rasterize(
+        pairs, window.shape, UNLABELLED, transform=transform, merge_alg=merging, dtype="int32"
+    )
 
 
-class FieldRaster:
-    """Which field each pixel belongs to, computed on demand."""
+class ShapeIndex:
+    """Shapes in pixel coordinates, found by window."""
 
-    def __init__(self, labels: Labels) -> None:
-        self._classes = labels.classes
-        self._geometries = labels.geometries.copy()
-        # A sliver may hold no pixel centre; a point inside it still makes it a sample.
-        areas, lengths = shapely.area(self._geometries), shapely.length(self._geometries)
-        for field in np.flatnonzero((shapely.get_dimensions(self._geometries) == _POLYGONAL) & (areas < lengths)):
-            polygon = self._geometries[field]
-            self._geometries[field] = shapely.GeometryCollection([polygon, polygon.representative_point()])
+    def __init__(self, geometries: Array) -> None:
+        self._geometries = geometries.copy()
+        # A sliver may hold no pixel centre; a point inside it still gives it a pixel.
+        areas, lengths = shapely.area(geometries), shapely.length(geometries)
+        for number in np.flatnonzero((shapely.get_dimensions(geometries) == _POLYGONAL) & (areas < lengths)):
+            parts = [*shapely.get_parts(geometries[number]), geometries[number].representative_point()]
+            self._geometries[number] = shapely.GeometryCollection(parts)
         self._tree = shapely.STRtree(self._geometries)
 
     def tiles_reached(self, tiles: Sequence[Window]) -> list[Window]:
         reached = np.unique(self._tree.query([_box(tile) for tile in tiles], "intersects")[0])
         return [tiles[index] for index in reached]
 
-    def read(self, window: Window) -> Array:
-        """Field numbers; DISPUTED where fields of different classes overlap."""
-        fields = self._tree.query(_box(window.padded(1)))
-        fields = fields[np.lexsort((fields, self._classes[fields]))]
-        shapes = self._geometries[fields]
+    def near(self, window: Window, ranks: Array) -> tuple[Array, Array]:
+        """The numbers of the shapes that may reach the window, in the order of their ranks, and the shapes."""
+        numbers = self._tree.query(_box(window.padded(1)))
+        numbers = numbers[np.lexsort((numbers, ranks[numbers]))]
+        shapes = self._geometries[numbers]
         large = shapely.get_num_coordinates(shapes) > 1000
         shapes[large] = shapely.clip_by_rect(shapes[large], *_box(window.padded(2)).bounds)
+        filled = ~shapely.is_empty(shapes)
+        return numbers[filled], shapes[filled]
+
+
+class FieldRaster(ShapeIndex):
+    """Which field each pixel belongs to, computed on demand."""
+
+    def __init__(self, labels: Labels) -> None:
+        super().__init__(labels.geometries)
+        self._classes = labels.classes
+
+    def read(self, window: Window) -> Array:
+        """Field numbers; DISPUTED where fields of different classes overlap."""
+        fields, shapes = self.near(window, self._classes)
         # Burnt in class order and in reverse, a pixel gets its highest and its lowest class.
-        highest = burn(shapes.tolist(), fields.tolist(), window)
-        lowest = burn(shapes[::-1].tolist(), fields[::-1].tolist(), window)
+        highest, lowest = burn(shapes, fields, window), burn(shapes[::-1], fields[::-1], window)
         return np.where(self._classes[highest] == self._classes[lowest], highest, DISPUTED)
 
 

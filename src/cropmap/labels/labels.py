@@ -64,11 +64,7 @@ def read_labels(source: ShapeSource, grid: Grid, **options: Unpack[LabelOptions]
             f"The field '{class_field}' of {shapes.name} has {distinct:,} different values, so it is probably an id; "
             f"the limit is {MAX_CLASSES} classes. Name the field that holds the crop with --class-field."
         )
-    if not shapely.intersects(geometries[kept], shapely.box(0, 0, grid.width, grid.height)).any():
-        raise CropmapError(
-            f"None of the labels lie on the image. {shapes.compare_extents(grid)} "
-            "Check that they belong together, that the coordinate system is right, and that x and y are not swapped."
-        )
+    shapes.require_on_image(geometries[kept], grid, "labels")
     legend = make_legend(names[kept], shapes.numbers, shapes.colours)
     groups = _groups(shapes, group_field, kept) if group_field else None
     classes = positions_in(legend, names[kept].tolist())

@@ -33,6 +33,10 @@ class Shapes:
     numbers: Mapping[str, int] = field(default_factory=dict)
     """Raster values and colours by class name, where the file has a legend of its own."""
     colours: Mapping[str, str] = field(default_factory=dict)
+    types: Mapping[str, str] = field(default_factory=dict)
+    """The columns' types in the file: whole numbers with gaps are read as floats."""
+    ids: Array | None = None
+    """A GeoPackage's own row ids, which users join on."""
 
     def column(self, wanted: str, option: str) -> Array:
         for name in sorted(self.columns, key=lambda name: name != wanted):
@@ -59,22 +63,34 @@ class Shapes:
         placed[broken] = shapely.make_valid(placed[broken])
         return placed
 
+    def require_on_image(self, in_pixels: Array, grid: Grid, what: str) -> None:
+        if not shapely.intersects(in_pixels, shapely.box(0, 0, grid.width, grid.height)).any():
+            raise CropmapError(
+                f"None of the {what} lie on the image. {self.compare_extents(grid)} Check that they belong together, "
+                "that the coordinate system is right, and that x and y are not swapped."
+            )
+
     def compare_extents(self, grid: Grid) -> str:
         own = describe_extent(tuple(shapely.total_bounds(self.geometries)), self.crs)
         return f"{self.name} spans {own}; the image spans {grid.describe_extent()}."
 
 
 def read_shapes(
-    source: ShapeSource, layer: str | None = None, where: str | None = None, encoding: str | None = None
+    source: ShapeSource,
+    layer: str | None = None,
+    where: str | None = None,
+    encoding: str | None = None,
+    layer_option: str = "--layer",
 ) -> Shapes:
     if isinstance(source, str | os.PathLike):
-        shapes = _read_file(Path(source), layer, where, encoding)
+        shapes = _read_file(Path(source), layer, where, encoding, layer_option)
     elif hasattr(source, "geometry"):
         if layer or where:
             raise CropmapError("`layer` and `where` apply to files. Filter the GeoDataFrame before passing it.")
         table = source.drop(columns=source.geometry.name)
         columns = {str(name): table[name].to_numpy(object, na_value=None) for name in table}
-        shapes = Shapes("the GeoDataFrame", np.array(source.geometry, object), columns, source.crs)
+        types = {str(name): str(table[name].dtype) for name in table}
+        shapes = Shapes("the GeoDataFrame", np.array(source.geometry, object), columns, source.crs, types=types)
     else:
         raise CropmapError(f"Shapes must be a path or a GeoDataFrame, not {type(source).__name__}.")
     if shapely.is_missing(shapes.geometries).all():
@@ -82,16 +98,22 @@ def read_shapes(
     return shapes
 
 
-def _read_file(path: Path, layer: str | None, where: str | None, encoding: str | None) -> Shapes:
+def _read_file(path: Path, layer: str | None, where: str | None, encoding: str | None, layer_option: str) -> Shapes:
     if not path.exists():
         raise CropmapError(f"The file {path} does not exist. Check its name and folder.")
     try:
         with warnings.catch_warnings(action="ignore"):
             parts = [
                 pyogrio.raw.read(
-                    path, layer=name, where=where, encoding=encoding, force_2d=True, max_features=MAX_SHAPES + 1
+                    path,
+                    layer=name,
+                    where=where,
+                    encoding=encoding,
+                    force_2d=True,
+                    return_fids=True,
+                    max_features=MAX_SHAPES + 1,
                 )
-                for name in _layers_to_read(path, layer)
+                for name in _layers_to_read(path, layer, layer_option)
             ]
     except UnicodeDecodeError as error:
         raise CropmapError(f"The text in {path.name} cannot be decoded. Name its encoding with --encoding.") from error
@@ -110,10 +132,12 @@ def _read_file(path: Path, layer: str | None, where: str | None, encoding: str |
         )
         for name in names
     }
-    return Shapes(path.name, geometries, columns, parts[0][0]["crs"])
+    meta, ids, _, _ = parts[0]
+    types = dict(zip(meta["fields"], meta["dtypes"], strict=True))
+    return Shapes(path.name, geometries, columns, meta["crs"], types=types, ids=ids if path.suffix == ".gpkg" else None)
 
 
-def _layers_to_read(path: Path, layer: str | None) -> list[str]:
+def _layers_to_read(path: Path, layer: str | None, option: str) -> list[str]:
     layers = [name for name, geometry_type in pyogrio.list_layers(path) if geometry_type]
     if not layers:
         raise CropmapError(f"{path.name} holds no shapes. Save the labels as a GeoPackage, shapefile or GeoJSON.")
@@ -121,7 +145,7 @@ def _layers_to_read(path: Path, layer: str | None) -> list[str]:
         return [layer]
     if layer is None and (len(layers) == 1 or _is_kml(path)):
         return layers
-    raise CropmapError(f"{path.name} has the layers {listing(layers, 30)}. Choose one with --layer.")
+    raise CropmapError(f"{path.name} has the layers {listing(layers, 30)}. Choose one with {option}.")
 
 
 def _is_kml(path: Path) -> bool:

@@ -1,7 +1,8 @@
 """What every learner and every fitted classifier provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import ClassVar, Self
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from cropmap.arrays import Array
 from cropmap.learners.training_set import TrainingSet
 from cropmap.settings import Settings
+from cropmap.validation.curves import Curve
 
 Arrays = Mapping[str, Array]
 Shapes = dict[str, tuple[str, tuple[int | str, ...]]]
@@ -17,8 +19,19 @@ Tick = Callable[[float], None]
 """Called during a fit with the share of it that is done."""
 
 
+@dataclass(frozen=True)
+class Findings:
+    """What a fit has to show in the report."""
+
+    curves: Sequence[Curve] = ()
+    importance: Array | None = None
+    """Each feature's mean decrease in accuracy, where the learner measures that itself."""
+
+
 class Classifier(ABC):
     """A fitted learner. Its arrays are all its state; probabilities come as (classes, pixels)."""
+
+    findings = Findings()
 
     def __init__(self, arrays: Arrays) -> None:
         self.arrays = arrays

@@ -9,8 +9,8 @@ import numpy as np
 from pydantic import Field
 
 from cropmap.arrays import Array
-from cropmap.learners.base import Arrays, Learner, TableClassifier, Tick, check_arrays
 from cropmap.labels.samples import Samples
+from cropmap.learners.base import Arrays, Learner, TableClassifier, Tick, check_arrays
 from cropmap.learners.discriminants import discriminant_shapes, fit_discriminants, with_discriminants
 from cropmap.learners.forest_kernel import pack_nodes, sum_leaves
 from cropmap.learners.training_set import TrainingSet
@@ -20,43 +20,61 @@ _SMALLEST_BAG = 2000
 
 class Forest(Learner):
     kind: Literal["forest"] = "forest"
-    trees: int = Field(100, ge=1, le=10_000, description="Number of trees.")
-    validation_trees: int = Field(40, ge=1, description="Most trees in the forests that measure the accuracy.")
+    trees: int = Field(default=100, ge=1, le=10_000, description="Number of trees.")
+    validation_trees: int = Field(default=40, ge=1, description="Most trees in the forests that measure the accuracy.")
     features_per_split: float = Field(
-        0, ge=0, description="Features tried at a split: a number, a share below 1, or 0 for the root of their number."
+        default=0,
+        ge=0,
+        description="Features tried at a split: a number, a share below 1, or 0 for the root of their number.",
     )
     thresholds: Literal["best", "random"] = Field(
-        "best", description="'best' is Breiman's forest; 'random' gives extremely randomised trees."
+        default="best", description="'best' is Breiman's forest; 'random' gives extremely randomised trees."
     )
-    discriminants: bool = Field(False, description="Also split on linear discriminants between pairs of classes.")
-    leaf_size: int = Field(1, ge=1, description="Fewest samples in a leaf.")
-    max_depth: int = Field(0, ge=0, description="Most splits from root to leaf; 0 sets no limit.")
-    bag: float = Field(1.0, gt=0, le=1, description="Size of each tree's bootstrap, as a share of the samples.")
+    discriminants: bool = Field(
+        default=False, description="Also split on linear discriminants between pairs of classes."
+    )
+    leaf_size: int = Field(default=1, ge=1, description="Fewest samples in a leaf.")
+    max_depth: int = Field(default=0, ge=0, description="Most splits from root to leaf; 0 sets no limit.")
+    bag: float = Field(default=1.0, gt=0, le=1, description="Size of each tree's bootstrap, as a share of the samples.")
+    balance: bool = Field(
+        default=True, description="Draw samples by area_weight; false draws all of them equally often."
+    )
     area_weight: float = Field(
-        0.5, ge=0, le=1, description="How much large classes and fields count: 0 equally, 1 by their labelled area."
+        default=0.5,
+        ge=0,
+        le=1,
+        description="How much large classes and fields count: 0 equally, 1 by their labelled area.",
     )
 
     def for_validation(self) -> Self:
         return self.model_copy(update={"trees": min(self.trees, self.validation_trees)})
 
     def fit(self, data: TrainingSet, rows: Array, seed: int, tick: Tick) -> "FittedForest":
+        table, samples, extra = self.prepare(data, rows)
+        grown = self.grow_all(with_discriminants(table, extra), samples, seed, tick)
+        return FittedForest(flatten([tree for tree, _ in grown]) | extra)
+
+    def prepare(self, data: TrainingSet, rows: Array) -> tuple[Array, Samples, dict[str, Array]]:
+        """These rows' features and samples, and the discriminants fitted to them."""
         table, samples = data.table.take(rows, axis=1), data.samples[rows]
-        extra = fit_discriminants(table, samples.classes) if self.discriminants else {}
-        growing = self.grow(with_discriminants(table, extra), samples, np.random.default_rng(seed))
-        trees = []
-        for tree, _ in itertools.islice(growing, self.trees):
-            trees.append(tree)
-            tick(len(trees) / self.trees)
-        return FittedForest(flatten(trees) | extra)
+        return table, samples, fit_discriminants(table, samples.classes) if self.discriminants else {}
+
+    def grow_all(self, table: Array, samples: Samples, seed: int, tick: Tick) -> list[tuple[Any, Array]]:
+        grown = []
+        for tree in itertools.islice(self.grow(table, samples, np.random.default_rng(seed)), self.trees):
+            grown.append(tree)
+            tick(len(grown) / self.trees)
+        return grown
 
     def grow(self, table: Array, samples: Samples, rng: np.random.Generator) -> Iterator[tuple[Any, Array]]:
-        """One scikit-learn tree after another, each with how often it drew each of the samples."""
+        """One scikit-learn tree after another, each with the samples that it drew."""
         from sklearn.tree import DecisionTreeClassifier
 
         table = np.asfortranarray(table.T)
-        chances = samples.weights**self.area_weight
-        areas = np.bincount(samples.classes, samples.weights)
-        chances *= (areas**self.area_weight / np.bincount(samples.classes, chances))[samples.classes]
+        chances = np.ones(len(table))
+        if self.balance:
+            chances, areas = samples.weights**self.area_weight, np.bincount(samples.classes, samples.weights)
+            chances *= (areas**self.area_weight / np.bincount(samples.classes, chances))[samples.classes]
         size = max(round(self.bag * len(table)), min(len(table), _SMALLEST_BAG))
         tried = self.features_per_split * (table.shape[1] if self.features_per_split < 1 else 1)
         while True:
@@ -68,7 +86,7 @@ class Forest(Learner):
                 random_state=rng.integers(2**31),
             )
             draws = rng.multinomial(size, chances / chances.sum())
-            yield tree.fit(table, samples.classes, draws, check_input=False), draws
+            yield tree.fit(table, samples.classes, draws, check_input=False), draws > 0
 
     def restore(self, arrays: Arrays, features: int, classes: int) -> "FittedForest":
         check_arrays(

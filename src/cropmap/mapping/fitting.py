@@ -3,21 +3,31 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib import metadata
+from pathlib import Path
 
 import numpy as np
 
-from cropmap.arrays import rows_by_key
+from cropmap.arrays import Array
 from cropmap.errors import CropmapError, listing
 from cropmap.features.choosing import choose_features
-from cropmap.features.feature_set import DEFINITIONS_VERSION, Feature, FeatureSet
+from cropmap.features.feature_set import DEFINITIONS_VERSION, FeatureSet
 from cropmap.labels.labels import Labels
-from cropmap.labels.samples import Census, draw_samples
-from cropmap.learners.base import Classifier
-from cropmap.learners.training_set import TrainingSet, features_at, gather
+from cropmap.labels.parcels import Parcels
+from cropmap.labels.samples import Samples, draw_samples
+from cropmap.learners.subsets import fit_subset
+from cropmap.mapping.describing import describe_imagery, signatures
+from cropmap.mapping.examples import Examples
+from cropmap.mapping.held_out_parcels import LabelledParcels, anchors_of, objects_near
 from cropmap.mapping.importance import importance_of
-from cropmap.mapping.mappers import PixelMapper
-from cropmap.mapping.model import Evidence, Imagery, Manifest, Model, Signature
+from cropmap.mapping.mappers import Mapper
+from cropmap.mapping.members import Member
+from cropmap.mapping.model import Evidence, Manifest, Model
+from cropmap.mapping.parcel_table import ParcelJob
 from cropmap.mapping.scoring import draw_test_samples, score_folds, score_test_samples
+from cropmap.mapping.units import prepare_units
+from cropmap.objects.feature_set import ObjectFeatures, choose_object_features
+from cropmap.objects.levels import Levels
+from cropmap.objects.zones import ParcelZones, Zones
 from cropmap.recipes.recipe import Recipe
 from cropmap.scene.scene import Scene
 from cropmap.tiles.runner import Runner
@@ -32,6 +42,7 @@ class Job:
     scene: Scene
     labels: Labels
     test_labels: Labels | None
+    parcels: Parcels | None
     recipe: Recipe
     seed: int
     quick: bool
@@ -39,31 +50,59 @@ class Job:
     notes: Sequence[str]
 
 
-def fit_model(job: Job, runner: Runner) -> Model:
-    scene, labels, recipe, learner = job.scene, job.labels, job.recipe, job.recipe.learner
-    features, feature_notes = choose_features(scene, recipe.features, recipe.radii)
-    scene = replace(scene, bands=features.bands)
-    samples, census = draw_samples(scene, labels, runner, recipe.samples_per_class, learner.clump, job.seed)
-    _require_two_classes(labels, census)
-    test = draw_test_samples(scene, job.test_labels, labels, runner) if job.test_labels else None
-    trained, outputs = np.unique(samples.classes, return_inverse=True)
-    data = gather(scene, features, replace(samples, classes=outputs), learner.halo, runner)
+@dataclass(frozen=True)
+class Fitted:
+    """A model, and what training leaves that mapping the same scene can use."""
 
-    view = features.halo + learner.halo + recipe.smoothing
-    split = None if test else split_samples(data.samples, labels.groups, recipe.folds, view, job.seed)
-    (classifier, _), *trials = _fit_all(job, features, data, split.folds if split else (), runner)
+    model: Model
+    scene: Scene
+    zones: Zones | None
+    levels: Levels | None
+    parcels: ParcelJob | None
+
+
+def fit_model(job: Job, scratch: Path, runner: Runner) -> Fitted:
+    labels, recipe = job.labels, job.recipe
+    features, feature_notes = _choose(job.scene, recipe)
+    scene = replace(job.scene, bands=features.bands)
+    samples, census = draw_samples(scene, labels, runner, recipe.samples_per_class, recipe.learner.clump, job.seed)
+    if parcel_zones := parcels_as_objects(scene, recipe, job.parcels):
+        samples = samples[parcel_zones.at(samples.rows, samples.cols) > 0]
+    trained, outputs = np.unique(samples.classes, return_inverse=True)
+    _require_two_classes(labels, trained, bool(parcel_zones))
+    samples = replace(samples, classes=outputs)
+    test = draw_test_samples(scene, job.test_labels, labels, runner) if job.test_labels else None
+
+    on_parcels = LabelledParcels.find(job.parcels, labels, samples) if job.parcels else None
+    view = features.halo + recipe.learner.halo + recipe.smoothing if isinstance(features, FeatureSet) else 0
+    # With test labels, folds are still needed to choose a scale, and to test the labelled parcels.
+    needs_folds = not test or recipe.segments or on_parcels
+    together = on_parcels.joined(samples, labels) if on_parcels else (samples, labels.groups)
+    split = split_samples(*together, recipe.folds, view, job.seed) if needs_folds else None
+    folds = split.folds if split else ()
+    units = prepare_units(scene, recipe, features, samples, folds, parcel_zones, job.seed, scratch, runner)
+    folds = folds if not test or on_parcels else ()
+    (final, _), *trials = _fit_all(job, features, units.examples, samples, folds, runner)
+
+    mappers, parcels = _held_out_mappers(scene, [member for member, _ in trials], samples, folds, on_parcels, runner)
     if test:
-        accuracy = score_test_samples(scene, PixelMapper(recipe, features, classifier), trained, test, labels, runner)
+        wanted = np.unique(final.zones.at(test.samples.rows, test.samples.cols)) if final.zones else None
+        accuracy = score_test_samples(scene, final.mapper(scene, runner, wanted), trained, test, labels, runner)
     else:
-        mappers = [PixelMapper(recipe, features, trial) for trial, _ in trials]
         accuracy = score_folds(scene, mappers, trained, samples, split, labels.legend, runner)
-    losses = [loss for _, loss in trials]
+    findings, losses = final.classifier.findings, [loss for _, loss in trials]
+    if findings.importance is None:
+        importance = {name: float(np.mean([loss[name] for loss in losses])) for name in (losses[0] if losses else ())}
+    else:
+        importance = dict(zip(features.names, findings.importance.tolist(), strict=True))
     notes = [*job.notes, *scene.notes, *labels.notes, *census.notes(labels.name), *(test.notes if test else ())]
     evidence = Evidence(
         labels=labels.name,
         accuracy=accuracy,
-        signatures=_signatures(scene, features, data, [labels.legend[position].name for position in trained], runner),
-        importance={name: float(np.mean([loss[name] for loss in losses])) for name in (losses[0] if losses else ())},
+        signatures=signatures(scene, samples, [labels.legend[position].name for position in trained], runner),
+        importance=importance,
+        importance_measure="held-out probability" if findings.importance is None else "mean decrease in accuracy",
+        tuning=list(findings.curves),
         notes=notes + feature_notes,
     )
     manifest = Manifest(
@@ -72,70 +111,93 @@ def fit_model(job: Job, runner: Runner) -> Model:
         quick=job.quick,
         features=features,
         feature_definitions=DEFINITIONS_VERSION,
-        imagery=_describe_imagery(scene, job.imagery_options),
+        objects=units.objects,
+        imagery=describe_imagery(scene, job.imagery_options),
         legend=labels.legend,
         trained=trained.tolist(),
         evidence=evidence,
         versions={"cropmap": __version__} | {name: metadata.version(name) for name in _LIBRARIES},
     )
-    return Model(manifest, classifier)
+    return Fitted(Model(manifest, final.classifier, anchors_of(samples)), scene, final.zones, units.levels, parcels)
 
 
-def _require_two_classes(labels: Labels, census: Census) -> None:
-    usable = [count.name for count in census.classes if count.pixels]
-    if len(usable) < 2:
-        lost = [count.name for count in census.classes if not count.pixels]
-        rest = f" (the labels of {listing(lost)} lie off the image or on nodata)" if lost else ""
+def parcels_as_objects(scene: Scene, recipe: Recipe, parcels: Parcels | None) -> Zones | None:
+    if recipe.unit != "parcel":
+        return None
+    if not parcels:
+        raise CropmapError(f"The method '{recipe.name}' classifies parcels. Give their outlines with --parcels.")
+    return ParcelZones(scene.grid, parcels)
+
+
+def _choose(scene: Scene, recipe: Recipe) -> tuple[FeatureSet | ObjectFeatures, list[str]]:
+    if recipe.unit == "pixel":
+        return choose_features(scene, recipe.features, recipe.radii)
+    return choose_object_features(scene, recipe.features)
+
+
+def _require_two_classes(labels: Labels, trained: Array, in_parcels: bool) -> None:
+    if len(trained) < 2:
+        names = [entry.name for entry in labels.legend]
+        lost = [name for position, name in enumerate(names) if position not in trained]
+        where = "outside the parcels" if in_parcels else "off the image"
         raise CropmapError(
-            f"{labels.name} has only one usable class, '{usable[0]}'{rest}. A map needs at least two: "
-            "label some of what is not that class too, or choose another field with --class-field."
+            f"{labels.name} has "
+            + (f"only one usable class, '{names[trained[0]]}'" if len(trained) else "no usable class")
+            + (f" (the labels of {listing(lost)} lie {where} or on nodata)" if lost else "")
+            + ". A map needs at least two: label some of what is not that class too, "
+            "or choose another field with --class-field."
         )
 
 
 def _fit_all(
-    job: Job, features: FeatureSet, data: TrainingSet, folds: Sequence[Fold], runner: Runner
-) -> list[tuple[Classifier, dict[str, float]]]:
-    """The final fit and those of the folds, side by side."""
-    everything = Fold(np.arange(len(data.samples)), np.arange(0))
+    job: Job,
+    features: FeatureSet | ObjectFeatures,
+    examples: Sequence[Examples],
+    samples: Samples,
+    folds: Sequence[Fold],
+    runner: Runner,
+) -> list[tuple[Member, dict[str, float]]]:
+    """The final fit and those of the folds, side by side, each fold's with its importances."""
+    everything = Fold(np.arange(len(samples)), np.arange(0))
     done = np.zeros(len(folds) + 1)
     stage = "Training and validating" if folds else "Training"
 
-    def fit(number: int) -> tuple[Classifier, dict[str, float]]:
+    def fit(number: int) -> tuple[Member, dict[str, float]]:
         def tick(share: float) -> None:
             done[number] = share
             runner.report(stage, done.sum(), len(done))
 
-        fold = (everything, *folds)[number]
+        data, rows = examples[number].data, examples[number].rows_of((everything, *folds)[number])
         learner = job.recipe.learner.for_validation() if number else job.recipe.learner
-        classifier = learner.fit(data, fold.training, job.seed, lambda share: tick(0.95 * share))
-        importance = importance_of(classifier, features, data, fold.held_out, job.seed) if number else {}
+        classifier = fit_subset(learner, data, rows.training, job.seed, lambda share: tick(0.95 * share))
+        losses = {}
+        if number and classifier.findings.importance is None:
+            losses = importance_of(classifier, features.importance_units, data, rows.held_out, job.seed)
         tick(1)
-        return classifier, importance
+        return Member(job.recipe, features, classifier, data.class_count, examples[number].zones), losses
 
     runner.report(stage, 0, len(done))
     return list(runner.map("", fit, range(len(done))))
 
 
-def _signatures(
-    scene: Scene, features: FeatureSet, data: TrainingSet, names: Sequence[str], runner: Runner
-) -> dict[str, Signature]:
-    plain = tuple(Feature(source=band) for band in features.bands)
-    if set(plain) <= set(features.features):
-        table = data.table[[features.features.index(band) for band in plain]]
-    else:
-        table = features_at(scene, FeatureSet(bands=features.bands, features=plain), data.samples, runner)
-    quartiles = (np.percentile(table[:, own], [25, 50, 75], axis=1) for own in rows_by_key(data.samples.classes))
-    return {
-        name: Signature(low=low.tolist(), median=median.tolist(), high=high.tolist())
-        for name, (low, median, high) in zip(names, quartiles, strict=True)
-    }
-
-
-def _describe_imagery(scene: Scene, options: dict[str, str]) -> Imagery:
-    return Imagery(
-        files=[raster.name for raster in scene.rasters],
-        options=options,
-        is_reflectance=scene.is_reflectance,
-        ranges=scene.ranges,
-        pixel_size=scene.grid.pixel_size,
-    )
+def _held_out_mappers(
+    scene: Scene,
+    members: Sequence[Member],
+    samples: Samples,
+    folds: Sequence[Fold],
+    on_parcels: LabelledParcels | None,
+    runner: Runner,
+) -> tuple[list[Mapper], ParcelJob | None]:
+    """For each fold, a mapper that covers its held-out labels and the parcels that they lie on."""
+    sources = on_parcels.sources(samples, folds) if on_parcels else np.arange(0)
+    mappers = []
+    for number, (member, fold) in enumerate(zip(members, folds, strict=True)):
+        wanted = None
+        if member.zones:
+            wanted = np.unique(member.zones.at(samples.rows[fold.held_out], samples.cols[fold.held_out]))
+            if on_parcels:
+                wanted = np.union1d(
+                    wanted, objects_near(member.zones, on_parcels.parcels.geometries[sources == number])
+                )
+        mappers.append(member.mapper(scene, runner, wanted))
+    return mappers, ParcelJob(on_parcels.parcels, sources, mappers) if on_parcels else None

@@ -39,10 +39,16 @@ def match_scene(scene: Scene, manifest: Manifest, stated: set[str]) -> Scene:
     return scene
 
 
+def is_training_image(scene: Scene, imagery: Imagery) -> bool:
+    return scene.grid.window.shape == imagery.shape and all(
+        np.allclose(scene.ranges[band], imagery.ranges[band], rtol=1e-3) for band in scene.bands
+    )
+
+
 def working_grid(scene: Scene, manifest: Manifest) -> tuple[Grid, list[str]]:
     """The scene's grid at the model's pixel size, where the model looks at neighbourhoods and so depends on it."""
     trained, own = manifest.imagery.pixel_size, scene.grid.pixel_size
-    if not (trained and own and manifest.features.halo + manifest.recipe.learner.halo):
+    if not (trained and own and manifest.depends_on_pixel_size):
         return scene.grid, []
     factors = np.divide(trained, own)
     if np.abs(np.log(factors)).max() < np.log(_SAME_PIXEL_SIZE):

@@ -5,10 +5,14 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, Field, PositiveFloat, model_validator
 
+from cropmap.arrays import Array
 from cropmap.features.feature_set import FeatureSet
 from cropmap.labels.legend import Legend
 from cropmap.learners.base import Classifier
+from cropmap.objects.feature_set import ObjectFeatures
+from cropmap.objects.segmenter import Scale, Segmenter
 from cropmap.recipes.recipe import Recipe
+from cropmap.validation.curves import Curve
 from cropmap.validation.metrics import Accuracy
 
 FORMAT = 1
@@ -23,6 +27,7 @@ class Imagery(BaseModel):
     is_reflectance: bool
     ranges: dict[str, tuple[float, float, float]]
     pixel_size: tuple[PositiveFloat, PositiveFloat] | None
+    shape: tuple[int, int]
 
 
 class Signature(BaseModel):
@@ -38,8 +43,28 @@ class Evidence(BaseModel):
     accuracy: Accuracy
     signatures: dict[str, Signature]
     importance: dict[str, float]
-    """Held-out probability of the right class that is lost when a band or index is scrambled."""
+    importance_measure: Literal["held-out probability", "mean decrease in accuracy"]
+    tuning: list[Curve]
     notes: list[str]
+
+
+class Candidate(BaseModel):
+    scale: float
+    objects: int
+    mean_size: float
+    johnson_score: float | None
+    macro_f1: float | None
+
+
+class Objects(BaseModel):
+    """How to segment an image for this model, and how the scale was chosen."""
+
+    segmenter: Segmenter
+    scale: Scale
+    ceiling: Scale
+    """The scale up to which the hierarchy was merged before it was cut."""
+    candidates: list[Candidate]
+    curves: list[Curve]
 
 
 class Manifest(BaseModel):
@@ -47,8 +72,9 @@ class Manifest(BaseModel):
     recipe: Recipe
     seed: int
     quick: bool
-    features: FeatureSet
+    features: FeatureSet | ObjectFeatures = Field(discriminator="kind")
     feature_definitions: int
+    objects: Objects | None
     imagery: Imagery
     legend: Legend
     trained: list[int] = Field(min_length=2)
@@ -62,10 +88,22 @@ class Manifest(BaseModel):
             raise ValueError("its classes are not in its legend")
         if not set(self.features.bands) <= set(self.imagery.ranges):
             raise ValueError("it does not describe all of its bands")
+        if (self.recipe.unit == "pixel", self.recipe.segments) != (self.features.kind == "pixels", bool(self.objects)):
+            raise ValueError("its features or objects are not those of its recipe")
+        if self.objects and not set(self.objects.segmenter.bands) <= set(self.features.bands):
+            raise ValueError("it segments bands that it does not read")
         return self
+
+    @property
+    def depends_on_pixel_size(self) -> bool:
+        if isinstance(self.features, ObjectFeatures):
+            return bool(self.objects or self.features.greys or self.features.geometry)
+        return bool(self.objects or self.features.halo or self.recipe.learner.halo)
 
 
 @dataclass(frozen=True)
 class Model:
     manifest: Manifest
     classifier: Classifier
+    anchors: Array
+    """Row, column and class of one pixel in each training label."""

@@ -12,16 +12,21 @@ from safetensors import SafetensorError
 
 from cropmap.errors import CropmapError
 from cropmap.features.feature_set import DEFINITIONS_VERSION
+from cropmap.learners.base import check_arrays
 from cropmap.mapping.model import FORMAT, Manifest, Model
 
 _MANIFEST = "manifest.json"
 _ARRAYS = "arrays.safetensors"
+_ANCHORS = "label_anchors"
 _LIMITS = {_MANIFEST: 64 * 2**20, _ARRAYS: 4 * 2**30}
 _DAMAGE = (zipfile.BadZipFile, zlib.error, SafetensorError, EOFError, RuntimeError, KeyError, TypeError, ValueError)
 
 
 def save_model(model: Model, path: Path) -> None:
-    arrays = {name: np.ascontiguousarray(array) for name, array in model.classifier.arrays.items()}
+    arrays = {
+        name: np.ascontiguousarray(array)
+        for name, array in (*model.classifier.arrays.items(), (_ANCHORS, model.anchors))
+    }
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         archive.writestr(_MANIFEST, model.manifest.model_dump_json(indent=1))
         archive.writestr(_ARRAYS, safetensors.numpy.save(arrays))
@@ -37,7 +42,10 @@ def load_model(path: Path) -> Model:
                 raise CropmapError(f"{path.name} was saved by a newer cropmap. Upgrade cropmap to use it.")
             manifest = Manifest.model_validate(content)
             arrays = safetensors.numpy.load(_read(archive, _ARRAYS))
-        return Model(manifest, manifest.recipe.learner.restore(arrays, len(manifest.features), len(manifest.trained)))
+        anchors = arrays.pop(_ANCHORS)
+        check_arrays({_ANCHORS: anchors}, {_ANCHORS: ("int32", ("labels", 3))})
+        classifier = manifest.recipe.learner.restore(arrays, len(manifest.features), len(manifest.trained))
+        return Model(manifest, classifier, anchors)
     except _DAMAGE as error:
         cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
         raise CropmapError(

@@ -15,7 +15,7 @@ class Preview:
     def __init__(self, grid: Grid, bands: Sequence[str]) -> None:
         self.step = -(-max(grid.window.shape) // _LONGEST_SIDE)
         shape = [-(-length // self.step) for length in grid.window.shape]
-        self.bands = _display_bands(bands)
+        self.bands = display_bands(bands)
         self._positions = [bands.index(band) for band in self.bands]
         self.imagery = np.full((3, *shape), np.nan, np.float32)
         self.values = np.zeros(shape, np.uint16)
@@ -34,7 +34,7 @@ class Preview:
         self.confidence[top:bottom, left:right] = self.thin(tile, confidence)
 
 
-def _display_bands(bands: Sequence[str]) -> list[str]:
+def display_bands(bands: Sequence[str]) -> list[str]:
     """True colour, else colour infrared, else three bands spread over those there are."""
     for roles in (("red", "green", "blue"), ("nir", "red", "green")):
         found = [band for role in roles if (band := vocabulary.find(role, bands))]

@@ -9,10 +9,12 @@ from typing import Any, TypedDict, Unpack
 from pydantic import ValidationError
 
 from cropmap.errors import CropmapError, listing
+from cropmap.objects.segmenter import Segmentation
 from cropmap.recipes.recipe import Recipe
 from cropmap.settings import Settings
 
 AUTO = "auto"
+_SHORTCUTS = {"features": "features", "segment_scale": "scale", "object_size": "object_size"}
 _SHIPPED = Path(__file__).parent / "methods"
 
 Method = str | os.PathLike[str] | Recipe
@@ -22,6 +24,8 @@ class RecipeOptions(TypedDict, total=False):
     features: str | Sequence[str] | None
     settings: Mapping[str, Any] | None
     quick: bool
+    segment_scale: float | str | Sequence[float] | None
+    object_size: int | None
 
 
 def shipped_names() -> list[str]:
@@ -31,10 +35,14 @@ def shipped_names() -> list[str]:
 def load_recipe(method: Method, **options: Unpack[RecipeOptions]) -> Recipe:
     recipe = method if isinstance(method, Recipe) else _read(method)
     changes = list(recipe.quick.items()) if options.get("quick") else []
-    if features := options.get("features"):
-        changes.append(("features", features))
+    changes += [(key, value) for option, key in _SHORTCUTS.items() if (value := options.get(option)) is not None]
     for key, value in [*changes, *(options.get("settings") or {}).items()]:
         recipe = _changed(recipe, key, value)
+    if not recipe.segments and recipe.segmentation != Segmentation():
+        raise CropmapError(
+            f"The method '{recipe.name}' does not segment the image, so it has no use for a scale, object size or "
+            "shape. Choose --method obia-rf, or add --set pool=true."
+        )
     return recipe
 
 
@@ -69,7 +77,7 @@ def _changed(recipe: Recipe, key: str, value: Any) -> Recipe:
     table, _, name = matches[0].rpartition(".")
     holder = content[table] if table else content
     if isinstance(holder[name], tuple) and not isinstance(value, tuple | list):
-        value = [part.strip(" \"'") for part in str(value).strip("[] ").split(",")]
+        value = [part.strip(" \"'") for part in str(value).strip("[] ").split(",") if part.strip()]
     holder[name] = value
     return _checked(content, f"The setting {key}={value}")
 
@@ -78,5 +86,8 @@ def _checked(content: dict[str, Any], subject: str) -> Recipe:
     try:
         return Recipe.model_validate(content)
     except ValidationError as error:
-        problems = (f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" for problem in error.errors())
+        problems = (
+            f"{'.'.join(map(str, p['loc']))}: {p['msg'].removeprefix('Value error, ')}".lstrip(": ")
+            for p in error.errors()
+        )
         raise CropmapError(f"{subject} is not valid. {'; '.join(problems)}.") from error

@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from cropmap.features.feature_set import MAX_RADIUS
 from cropmap.learners import AnyLearner
+from cropmap.objects.segmenter import Segmentation
 from cropmap.settings import Settings
 
 
@@ -15,17 +16,35 @@ class Recipe(Settings):
     format: Literal[1] = Field(1, description="The version of the recipe format.")
     name: str
     description: str = ""
+    unit: Literal["pixel", "object", "parcel"] = Field(
+        "pixel", description="What is classified: each pixel, each segmented object, or each of the --parcels."
+    )
     features: tuple[str, ...] = Field(
-        ("bands",), min_length=1, description="Sets (bands, indices, differences, context), bands or indices."
+        ("bands",),
+        min_length=1,
+        description="Bands, indices or sets. For pixels: bands, indices, differences, context. For objects: S1 to S8, "
+        "spectral, indices, texture, texture-directions, geometry.",
     )
     radii: tuple[Annotated[int, Field(ge=1, le=MAX_RADIUS)], ...] = Field(
         (1, 3, 7), min_length=1, description="Radii of the context features' windows, in pixels."
     )
     samples_per_class: int = Field(3000, ge=1, description="About how many labelled pixels of a class to train on.")
     smoothing: int = Field(0, ge=0, le=32, description="Radius over which probabilities are averaged, in pixels.")
+    pool: bool = Field(False, description="Average the pixels' probabilities inside segmented objects.")
     folds: int = Field(5, ge=2, le=100, description="Folds of the cross-validation.")
     learner: AnyLearner
+    segmentation: Segmentation = Field(Segmentation(), description="For unit = 'object', and for pool = true.")
     quick: dict[str, Any] = Field({}, description="The settings that --quick changes.")
+
+    @model_validator(mode="after")
+    def _parts_fit_together(self) -> Self:
+        if self.unit != "pixel" and (self.pool or self.learner.halo):
+            raise ValueError(f"{'pool' if self.pool else self.learner.kind} needs unit = 'pixel'")
+        return self
+
+    @property
+    def segments(self) -> bool:
+        return self.unit == "object" or self.pool
 
     def to_toml(self) -> str:
         """Every setting with its meaning, as a file that `--method` accepts."""

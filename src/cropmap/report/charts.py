@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from cropmap.arrays import Array
+from cropmap.validation.curves import Curve
 
-WIDTH, HEIGHT = 760, 320
-LEFT, RIGHT, TOP, BOTTOM = 64, 724, 12, 272
+LEFT, TOP, BOTTOM, HEIGHT = 64, 12, 272, 320
+_RIGHT_MARGIN = 36
 _MOST_TICKS = 11
 
 
@@ -24,6 +25,9 @@ class Series:
 
 @dataclass(frozen=True)
 class Chart:
+    width: int
+    right: int
+    marks: list[float]
     x_title: str
     y_title: str
     x_ticks: list[tuple[float, str]]
@@ -32,7 +36,14 @@ class Chart:
     """Each series with the points of its line and of its band."""
 
 
-def line_chart(x: Sequence[float] | Sequence[str], series: Sequence[Series], x_title: str, y_title: str) -> Chart:
+def line_chart(
+    x: Sequence[float] | Sequence[str],
+    series: Sequence[Series],
+    x_title: str,
+    y_title: str,
+    marks: Sequence[float] = (),
+    width: int = 760,
+) -> Chart:
     """`x` holds numbers, or names to be spaced evenly."""
     if isinstance(x[0], str):
         along = np.arange(len(x), dtype=float)
@@ -40,16 +51,17 @@ def line_chart(x: Sequence[float] | Sequence[str], series: Sequence[Series], x_t
     else:
         along = np.array(x, float)
         x_ticks = [tick for tick in _round_ticks(along) if along.min() <= tick[0] <= along.max()]
-    y_ticks = _round_ticks(np.concatenate([np.ravel(one.spread or one.values) for one in series]))
+    y = np.concatenate([np.ravel(one.spread or one.values) for one in series])
+    y_ticks = _round_ticks(y[~np.isnan(y)])
 
     def across(values: Array | float) -> Any:
-        return np.interp(values, [along.min(), along.max()], [LEFT, RIGHT])
+        return np.interp(values, [along.min(), along.max()], [LEFT, width - _RIGHT_MARGIN])
 
     def up(values: Sequence[float] | float) -> Any:
         return np.interp(values, [y_ticks[0][0], y_ticks[-1][0]], [BOTTOM, TOP])
 
     def points(values: Sequence[float]) -> list[str]:
-        return [f"{x:.1f},{y:.1f}" for x, y in zip(across(along), up(values), strict=True)]
+        return [f"{x:.1f},{y:.1f}" for x, y in zip(across(along), up(values), strict=True) if y == y]
 
     lines = [
         (
@@ -60,12 +72,22 @@ def line_chart(x: Sequence[float] | Sequence[str], series: Sequence[Series], x_t
         for one in series
     ]
     return Chart(
+        width,
+        width - _RIGHT_MARGIN,
+        [round(float(across(mark)), 1) for mark in marks],
         x_title,
         y_title,
         [(round(float(across(value)), 1), text) for value, text in x_ticks],
         [(round(float(up(value)), 1), text) for value, text in y_ticks],
         lines,
     )
+
+
+def curve_chart(curve: Curve) -> Chart:
+    """Half the page wide."""
+    shown = np.flatnonzero(np.less_equal(curve.y, math.inf if curve.y_limit is None else curve.y_limit))
+    series = Series(curve.y_title, "#1d5e36", [y if n in shown else math.nan for n, y in enumerate(curve.y)])
+    return line_chart(curve.x, [series], curve.x_title, curve.y_title, curve.marks, 440)
 
 
 def _round_ticks(values: Array) -> list[tuple[float, str]]:

@@ -1,6 +1,7 @@
 """Fills the report's template."""
 
 import datetime
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,14 +10,19 @@ from typing import Any
 import jinja2
 
 from cropmap.errors import listing
-from cropmap.mapping.model import Manifest
+from cropmap.mapping.model import Manifest, Objects
 from cropmap.mapping.stages import Mapped
+from cropmap.objects.feature_set import GROUPS, ObjectFeatures
+from cropmap.objects.hierarchy import Segments
 from cropmap.report import charts, pictures, wording
+from cropmap.report.objects import objects_content
 from cropmap.scene.bands import wavelength
 from cropmap.scene.scene import Scene
 from cropmap.version import __version__
 
-_MOST_IMPORTANCES = 15
+_MOST_IMPORTANCES = 20
+_PLAIN = "#5b8a72"
+_GROUP_COLOURS = dict(zip(GROUPS, ("#3b7dd8", "#35a853", "#e98a2b", "#9460c4"), strict=True))
 
 
 @dataclass(frozen=True)
@@ -40,7 +46,9 @@ def render(path: Path, template: str, **content: Any) -> None:
     path.write_text(environment.get_template(template).render(**content), encoding="utf-8")
 
 
-def write_report(path: Path, manifest: Manifest, section: MapSection | None = None) -> None:
+def write_report(
+    path: Path, manifest: Manifest, objects: dict[str, Any] | None, section: MapSection | None = None
+) -> None:
     evidence = manifest.evidence
     render(
         path,
@@ -54,8 +62,50 @@ def write_report(path: Path, manifest: Manifest, section: MapSection | None = No
         elsewhere=section and not section.trained_here,
         notes=section.notes if section else evidence.notes,
         signatures=_signature_chart(manifest),
-        importance=sorted(evidence.importance.items(), key=lambda entry: -entry[1])[:_MOST_IMPORTANCES],
+        objects=objects,
+        nested=False,
+        tuning=[charts.curve_chart(curve) for curve in evidence.tuning if len(curve.x) > 1],
+        importance=_importance_content(manifest),
     )
+
+
+def write_segment_report(
+    path: Path,
+    scene: Scene,
+    objects: Objects,
+    levels: Sequence[Segments],
+    written: Sequence[Segments],
+    notes: Sequence[str],
+) -> None:
+    render(
+        path,
+        "segments.html",
+        files=[raster.name for raster in scene.rasters],
+        credits=scene.credits,
+        grid=wording.describe_grid(scene.grid),
+        segmenter=objects.segmenter,
+        objects=objects_content(scene, objects, levels),
+        nested=len(written) > 1,
+        written=written,
+        notes=notes,
+    )
+
+
+def _importance_content(manifest: Manifest) -> dict[str, Any] | None:
+    evidence = manifest.evidence
+    unit = 100 if evidence.importance_measure == "held-out probability" else 1
+    values = {name: unit * value for name, value in evidence.importance.items()}
+    top = sorted(values, key=lambda name: -values[name])[:_MOST_IMPORTANCES]
+    if not top or values[top[0]] <= 0:
+        return None
+    group_of = manifest.features.groups if isinstance(manifest.features, ObjectFeatures) else {}
+    groups = []
+    for group, colour in _GROUP_COLOURS.items():
+        if own := [name for name in values if group_of.get(name) == group]:
+            groups.append(
+                (group, colour, len(own), len(set(own) & set(top)), statistics.fmean(map(values.__getitem__, own)))
+            )
+    return {"groups": groups, "top": [(n, _GROUP_COLOURS.get(group_of.get(n, ""), _PLAIN), values[n]) for n in top]}
 
 
 def _map_content(section: MapSection, manifest: Manifest) -> dict[str, Any]:

@@ -12,18 +12,36 @@ from cropmap.mapping.preview import Preview
 
 CONFIDENCE_COLOURS = ("#b2182b", "#f2a15f", "#f7f0c4", "#7db8d6", "#20518f")
 _BACKDROP = 240
+_OUTLINE = (255, 235, 0)
+_OUTLINE_SIDE = 800
 
 
 def imagery_picture(preview: Preview) -> str:
+    return _embed(
+        Image.fromarray(stretched(preview.imagery)), "jpeg", quality=85 if preview.values.size > 10**6 else 97
+    )
+
+
+def stretched(layers: Array) -> Array:
+    """Three bands as (rows, columns, 3) bytes."""
     channels = []
-    for layer in preview.imagery:
+    for layer in layers:
         sample = layer.ravel()[:: max(layer.size // 200_000, 1) | 1]
         sample = sample[~np.isnan(sample)]
         low, high = np.percentile(sample, [1, 99.5]).tolist() if sample.size else (0, 1)
         # A mild gamma lifts the dark vegetation that fills most scenes.
         levels = np.clip((layer - low) / ((high - low) or 1), 0, 1) ** np.float32(0.8) * 255
         channels.append(np.where(np.isnan(layer), _BACKDROP, levels).astype(np.uint8))
-    return _embed(Image.fromarray(np.dstack(channels)), "jpeg", quality=85 if preview.values.size > 10**6 else 97)
+    return np.dstack(channels)
+
+
+def outline_picture(imagery: Array, ids: Array) -> str:
+    """Enlarged, so that the lines hide little of a pixel."""
+    zoom = max(_OUTLINE_SIDE // max(ids.shape), 1)
+    picture, ids = (array.repeat(zoom, axis=0).repeat(zoom, axis=1) for array in (imagery, ids))
+    picture[:-1][ids[:-1] != ids[1:]] = _OUTLINE
+    picture[:, :-1][ids[:, :-1] != ids[:, 1:]] = _OUTLINE
+    return _embed(Image.fromarray(picture), "jpeg", quality=85, subsampling=0)
 
 
 def map_picture(preview: Preview, legend: Legend) -> str:

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from cropmap.arrays import Array
+from cropmap.errors import CropmapError
 from cropmap.scene import bands as vocabulary
 from cropmap.scene.grid import Grid, Window
 from cropmap.scene.piece import Layer, Piece
@@ -73,3 +74,7 @@ class Scene:
 def valid_pixels(values: Array) -> Array:
     """The one validity mask: a pixel counts when every band has data."""
     return np.asarray(~np.isnan(values).any(axis=0))
+
+
+def no_data_error() -> CropmapError:
+    return CropmapError("No pixel of the image has data in every band, so there is nothing to work on.")

@@ -73,6 +73,12 @@ def matthews(matrix: Array) -> float | None:
     return _ratio(total * np.trace(matrix) - mapped @ actual, spread)
 
 
+def macro_f1(matrix: Array) -> float | None:
+    """Over the classes that have reference pixels."""
+    present = matrix.any(axis=1)
+    return _mean((2 * np.diag(matrix)[present] / (matrix.sum(axis=0) + matrix.sum(axis=1))[present]).tolist())
+
+
 def summarise(
     matrix: Array, names: Sequence[str], values: Sequence[int | None], fields: Sequence[int], validation: Validation
 ) -> Accuracy:
@@ -94,7 +100,7 @@ def summarise(
         overall_accuracy=_ratio(hits.sum(), matrix.sum()),
         balanced_accuracy=_mean([entry.producers_accuracy for entry in classes]),
         kappa=kappa(matrix),
-        macro_f1=_mean([entry.f1 for entry in classes]),
+        macro_f1=macro_f1(matrix),
         mcc=matthews(matrix),
         classes=classes,
         confusion_matrix=ConfusionMatrix(classes=list(names), pixels=matrix.round(2).tolist()),

@@ -5,16 +5,20 @@ from typing import Unpack
 
 from cropmap.labels.vectors import ShapeSource
 from cropmap.scene.opening import Images
-from cropmap.workflows.options import TrainOptions
-from cropmap.workflows.predict import write_map
+from cropmap.workflows.map_outputs import MapJob, write_map
+from cropmap.workflows.options import ClassifyOptions, refuse_unknown
 from cropmap.workflows.results import ClassifyResult
 from cropmap.workflows.run_folder import MODEL, Folder
 from cropmap.workflows.train import training_run
 
 
-def classify(images: Images, *, labels: ShapeSource, out: Folder, **options: Unpack[TrainOptions]) -> ClassifyResult:
+def classify(images: Images, *, labels: ShapeSource, out: Folder, **options: Unpack[ClassifyOptions]) -> ClassifyResult:
     """Train on the labelled fields, measure the accuracy, map the images and write everything to `out`."""
-    with training_run(images, labels, out, options) as (scene, model, scratch, runner):
-        evidence = model.manifest.evidence
-        mapped = write_map(scene, model, scratch, Path(out), runner, evidence.notes, trained_here=True)
+    refuse_unknown(options, ClassifyOptions)
+    polygons = options.get("polygons", False)
+    with training_run(images, labels, out, options, polygons) as (fitted, scratch, runner):
+        evidence, scene = fitted.model.manifest.evidence, fitted.scene
+        levels = fitted.levels.segments if fitted.levels else []
+        job = MapJob(fitted.model, scene, scene, fitted.zones, levels, fitted.parcels, polygons, evidence.notes, True)
+        mapped = write_map(job, scratch, Path(out), runner)
     return ClassifyResult(**vars(mapped), model=Path(out) / MODEL, accuracy=evidence.accuracy)

@@ -5,8 +5,10 @@ from typing import Any, TypedDict, TypeVar, cast
 
 from cropmap.errors import listing
 from cropmap.labels.labels import LabelOptions
-from cropmap.labels.vectors import ShapeSource
+from cropmap.labels.parcels import Parcels
+from cropmap.labels.vectors import ShapeSource, read_shapes
 from cropmap.recipes.loading import Method, RecipeOptions
+from cropmap.scene.grid import Grid
 from cropmap.scene.opening import ImageryOptions
 from cropmap.tiles.runner import Progress
 
@@ -23,14 +25,35 @@ class InspectOptions(ImageryOptions, LabelOptions, total=False):
     pass
 
 
-class PredictOptions(ImageryOptions, RunOptions, total=False):
-    pass
+class ParcelOptions(TypedDict, total=False):
+    parcels: ShapeSource | None
+    parcel_layer: str | None
+    encoding: str | None
 
 
-class TrainOptions(ImageryOptions, LabelOptions, RecipeOptions, RunOptions, total=False):
+class PredictOptions(ImageryOptions, ParcelOptions, RunOptions, total=False):
+    polygons: bool
+
+
+class TrainOptions(ImageryOptions, LabelOptions, ParcelOptions, RecipeOptions, RunOptions, total=False):
     method: Method
     test_labels: ShapeSource | None
     seed: int
+
+
+class ClassifyOptions(TrainOptions, total=False):
+    polygons: bool
+
+
+class SegmentOptions(ImageryOptions, LabelOptions, RecipeOptions, RunOptions, total=False):
+    polygons: bool
+
+
+def read_parcels(options: ParcelOptions, grid: Grid) -> Parcels | None:
+    if (source := options.get("parcels")) is None:
+        return None
+    layer, encoding = options.get("parcel_layer"), options.get("encoding")
+    return Parcels(read_shapes(source, layer, None, encoding, layer_option="--parcel-layer"), grid)
 
 
 def pick(options: Mapping[str, Any], group: type[Group]) -> Group:

@@ -17,9 +17,12 @@ AREAS = "areas.csv"
 ACCURACY = "accuracy.json"
 REPORT = "report.html"
 MODEL = "model.cropmap"
-_RESULTS = (MAP, CONFIDENCE, AREAS, ACCURACY, REPORT, MODEL)
-# QGIS caches statistics and pyramids in these; left behind, they would describe the earlier map.
-_SIDE_FILES = ("", ".aux.xml", ".ovr")
+SEGMENTS = "segments.tif"
+OBJECTS = "objects.gpkg"
+PARCELS = "parcels.gpkg"
+_RESULTS = (MAP, CONFIDENCE, AREAS, ACCURACY, REPORT, MODEL, SEGMENTS, OBJECTS, PARCELS)
+# QGIS keeps statistics, pyramids and journals in these; left behind, they would describe the earlier files.
+_SIDE_FILES = ("", ".aux.xml", ".ovr", "-wal", "-shm")
 
 Folder = str | os.PathLike[str]
 

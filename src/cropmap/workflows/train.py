@@ -9,29 +9,35 @@ from cropmap.errors import CropmapError
 from cropmap.labels.labels import LabelOptions, read_labels
 from cropmap.labels.samples import draw_samples
 from cropmap.labels.vectors import ShapeSource
-from cropmap.mapping.fitting import Job, fit_model
-from cropmap.mapping.model import Model
+from cropmap.mapping.fitting import Fitted, Job, fit_model
 from cropmap.mapping.model_file import save_model
 from cropmap.recipes.auto import pick_method
 from cropmap.recipes.loading import AUTO, RecipeOptions, load_recipe
+from cropmap.report.objects import objects_content
 from cropmap.report.page import write_report
 from cropmap.scene.opening import ImageryOptions, Images, open_scene
 from cropmap.scene.scene import Scene
 from cropmap.tiles.runner import Runner
-from cropmap.workflows.options import TrainOptions, pick, refuse_unknown
+from cropmap.workflows.map_outputs import require_objects_for_polygons
+from cropmap.workflows.options import TrainOptions, pick, read_parcels, refuse_unknown
 from cropmap.workflows.results import TrainResult
 from cropmap.workflows.run_folder import ACCURACY, MODEL, REPORT, Folder, run_folder
 
 
 def train(images: Images, *, labels: ShapeSource, out: Folder, **options: Unpack[TrainOptions]) -> TrainResult:
     """Fit a model to the labelled fields, and write it to `out` with its accuracy and a report."""
-    with training_run(images, labels, out, options) as (_, model, scratch, _):
-        write_report(scratch / REPORT, model.manifest)
-    folder, evidence = Path(out), model.manifest.evidence
+    refuse_unknown(options, TrainOptions)
+    with training_run(images, labels, out, options) as (fitted, scratch, _):
+        manifest, levels = fitted.model.manifest, fitted.levels
+        objects = (
+            objects_content(fitted.scene, manifest.objects, levels.segments) if manifest.objects and levels else None
+        )
+        write_report(scratch / REPORT, manifest, objects)
+    folder, evidence = Path(out), manifest.evidence
     return TrainResult(
         folder=folder,
         report=folder / REPORT,
-        method=model.manifest.recipe.name,
+        method=manifest.recipe.name,
         notes=tuple(evidence.notes),
         model=folder / MODEL,
         accuracy=evidence.accuracy,
@@ -40,18 +46,24 @@ def train(images: Images, *, labels: ShapeSource, out: Folder, **options: Unpack
 
 @contextmanager
 def training_run(
-    images: Images, labels: ShapeSource, out: Folder, options: TrainOptions
-) -> Iterator[tuple[Scene, Model, Path, Runner]]:
+    images: Images, labels: ShapeSource, out: Folder, options: TrainOptions, polygons: bool = False
+) -> Iterator[tuple[Fitted, Path, Runner]]:
     """Train, and stage the model and its accuracy. They are published with whatever the caller adds."""
-    refuse_unknown(options, TrainOptions)
     runner = Runner(options.get("workers"), options.get("progress"))
     with open_scene(images, **pick(options, ImageryOptions)) as scene:
-        inputs = [*(raster.path for raster in scene.rasters), labels, options.get("test_labels")]
+        inputs = [
+            *(raster.path for raster in scene.rasters),
+            labels,
+            options.get("test_labels"),
+            options.get("parcels"),
+        ]
         with run_folder(out, options.get("overwrite", False), inputs) as scratch:
-            model = fit_model(_prepare(scene, labels, options, runner), runner)
-            save_model(model, scratch / MODEL)
-            (scratch / ACCURACY).write_text(model.manifest.evidence.accuracy.model_dump_json(indent=1), "utf-8")
-            yield scene, model, scratch, runner
+            job = _prepare(scene, labels, options, runner)
+            require_objects_for_polygons(job.recipe, polygons)
+            fitted = fit_model(job, scratch, runner)
+            save_model(fitted.model, scratch / MODEL)
+            (scratch / ACCURACY).write_text(fitted.model.manifest.evidence.accuracy.model_dump_json(indent=1), "utf-8")
+            yield fitted, scratch, runner
 
 
 def _prepare(scene: Scene, source: ShapeSource, options: TrainOptions, runner: Runner) -> Job:
@@ -72,4 +84,5 @@ def _prepare(scene: Scene, source: ShapeSource, options: TrainOptions, runner: R
         name: ",".join(value) if isinstance(value, list | tuple) else str(value)
         for name, value in pick(options, ImageryOptions).items()
     }
-    return Job(scene, labels, test_labels, recipe, seed, options.get("quick", False), given, notes)
+    parcels = read_parcels(options, scene.grid)
+    return Job(scene, labels, test_labels, parcels, recipe, seed, options.get("quick", False), given, notes)

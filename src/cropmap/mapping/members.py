@@ -1,0 +1,97 @@
+"""A fitted classifier with its features, applied to a scene by pixel, by object, or by pixel and then pooled."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cropmap.arrays import Array
+from cropmap.features.feature_set import FeatureSet
+from cropmap.learners.base import Classifier
+from cropmap.mapping.mappers import Mapper, PixelMapper
+from cropmap.objects.feature_set import ObjectFeatures
+from cropmap.objects.measuring import Batch, measure, plan_batches
+from cropmap.objects.zones import Zones
+from cropmap.recipes.recipe import Recipe
+from cropmap.scene.grid import Window
+from cropmap.scene.scene import Scene, valid_pixels
+from cropmap.tiles.plan import tiles_of
+from cropmap.tiles.runner import Runner
+
+
+class ObjectMapper(Mapper):
+    """Gives every pixel the probabilities of its object."""
+
+    def __init__(self, zones: Zones, ids: Array, classes: int) -> None:
+        self.zones = zones
+        # Column 0 stays empty, for the objects that were not asked for.
+        self._columns = np.zeros(zones.count + 1, np.uint32)
+        self._columns[ids] = np.arange(1, len(ids) + 1)
+        self._table = np.zeros((classes, len(ids) + 1), np.float32)
+
+    def covers(self, ids: Array) -> Array:
+        return self._columns[ids] > 0
+
+    def add(self, ids: Array, evidence: Array) -> None:
+        self._table[:, self._columns[ids]] += evidence
+
+    def normalise(self) -> None:
+        self._table /= np.maximum(self._table.sum(axis=0), 1e-12)
+
+    def probabilities_of(self, ids: Array) -> Array:
+        return self._table.take(self._columns[ids], axis=1)
+
+    def predict(self, bands: Array, covered: Window, window: Window, wanted: Array) -> Array:
+        return self.probabilities_of(self.zones.read(window)[wanted])
+
+
+@dataclass(frozen=True)
+class Member:
+    recipe: Recipe
+    features: FeatureSet | ObjectFeatures
+    classifier: Classifier
+    classes: int
+    zones: Zones | None
+
+    def mapper(self, scene: Scene, runner: Runner, wanted: Array | None = None) -> Mapper:
+        """Where there are objects, this classifies them: all, or the `wanted` ids, which must rise."""
+        if not self.zones:
+            assert isinstance(self.features, FeatureSet)
+            return PixelMapper(self.recipe, self.features, self.classifier)
+        ids = np.arange(1, self.zones.count + 1) if wanted is None else wanted[wanted > 0]
+        mapper = ObjectMapper(self.zones, ids, self.classes)
+        if isinstance(self.features, FeatureSet):
+            _pool(scene, PixelMapper(self.recipe, self.features, self.classifier), mapper, runner)
+        else:
+            _classify(scene, self.features, self.classifier, ids, mapper, runner)
+        mapper.normalise()
+        return mapper
+
+
+def _classify(
+    scene: Scene, features: ObjectFeatures, classifier: Classifier, ids: Array, into: ObjectMapper, runner: Runner
+) -> None:
+    def classify(batch: Batch) -> tuple[Array, Array] | None:
+        measured = measure(scene, into.zones, features, batch)
+        everything = np.ones((1, len(measured.ids)), bool)
+        return (
+            (measured.ids, classifier.predict_image(measured.table[:, None], everything)) if everything.size else None
+        )
+
+    for found in filter(None, runner.map("Classifying objects", classify, plan_batches(scene, into.zones, ids))):
+        into.add(*found)
+
+
+def _pool(scene: Scene, pixels: PixelMapper, into: ObjectMapper, runner: Runner) -> None:
+    def add_up(tile: Window) -> tuple[Array, Array] | None:
+        ids = into.zones.read(tile)
+        if not (wanted := into.covers(ids)).any():
+            return None
+        covered = pixels.window_to_read(tile)
+        bands = scene.read(covered)
+        if not (wanted := wanted & valid_pixels(bands[:, *tile.within(covered)])).any():
+            return None
+        present, owners = np.unique(ids[wanted], return_inverse=True)
+        return present, np.array([np.bincount(owners, row) for row in pixels.predict(bands, covered, tile, wanted)])
+
+    for found in filter(None, runner.map("Pooling", add_up, tiles_of(scene.grid.window, pixels.tile_side))):
+        into.add(*found)

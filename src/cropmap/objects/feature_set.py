@@ -1,0 +1,116 @@
+"""Which features are measured on objects, and their names."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, model_validator
+
+from cropmap.errors import CropmapError, listing
+from cropmap.features.choosing import SETS, band_or_index, how_to_name, spread_over, usable_indices
+from cropmap.features.indices import check_computable
+from cropmap.objects.geometry import MEASURES
+from cropmap.objects.segmenter import usual_range
+from cropmap.objects.texture import DIRECTIONS, GREYS, STATISTICS
+from cropmap.scene.scene import Scene
+
+GROUPS = ("spectral", "indices", "texture", "geometry")
+SCHEMES = {
+    "s1": "spectral",
+    "s2": "spectral texture",
+    "s3": "spectral indices",
+    "s4": "spectral geometry",
+    "s5": "spectral texture indices",
+    "s6": "spectral texture geometry",
+    "s7": "spectral indices geometry",
+    "s8": "spectral texture indices geometry",
+}
+_PER_DIRECTION = "texture-directions"
+# A pixel recipe works on objects too, with the nearest thing that they have.
+_ALIASES = SCHEMES | {"bands": "spectral", "context": "texture", _PER_DIRECTION: f"texture {_PER_DIRECTION}"}
+_INDEX_SETS = SETS | {
+    "indices": ("ndvi", "ndre", "gndvi", "rvi", "nirgr", "dvi", "dvigre", "mswi", "osavi", "ipvi", "evi", "bi")
+}
+_MOST_TEXTURE_BANDS = 24
+_GREY_MARGIN = 0.25
+
+
+class ObjectFeatures(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    kind: Literal["objects"] = "objects"
+    bands: tuple[str, ...] = Field(min_length=1)
+    spectral: bool
+    indices: tuple[str, ...]
+    """Computed from the objects' means."""
+    greys: dict[str, tuple[float, PositiveFloat]]
+    """For each band with texture, the value of grey level 0 and the step to the next."""
+    per_direction: bool
+    geometry: bool
+
+    @model_validator(mode="after")
+    def _is_computable(self) -> Self:
+        check_computable([*self.indices, *self.greys], self.bands)
+        return self
+
+    def __len__(self) -> int:
+        return len(self.groups)
+
+    @cached_property
+    def groups(self) -> dict[str, str]:
+        """Each feature's group, by its name, in the order of the table."""
+        moments = [f"{band}_{statistic}" for statistic in ("mean", "sd") for band in self.bands]
+        views = ["", *(f"_{angle}" for angle in DIRECTIONS if self.per_direction)]
+        names = (
+            [*moments, "brightness", "max_diff"] if self.spectral else [],
+            self.indices,
+            [f"{band}_glcm_{statistic}{view}" for band in self.greys for view in views for statistic in STATISTICS],
+            ["area", *MEASURES] if self.geometry else [],
+        )
+        return {name: group for group, own in zip(GROUPS, names, strict=True) for name in own}
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.groups)
+
+    @property
+    def importance_units(self) -> list[str]:
+        return self.names
+
+
+def choose_object_features(scene: Scene, wanted: Sequence[str]) -> tuple[ObjectFeatures, list[str]]:
+    """The features, and notes on what was left out. A group gives what it can; a named index must exist."""
+    typed = [name.strip().casefold() for name in wanted]
+    names = [part for name in typed for part in (_ALIASES[name].split() if name in _ALIASES else [name])]
+    indices, notes = [], []
+    for name in names:
+        if name in _INDEX_SETS:
+            usable, skipped = usable_indices(scene, _INDEX_SETS[name])
+            indices += usable
+            notes += skipped
+        elif name not in (*GROUPS, _PER_DIRECTION):
+            indices.append(band_or_index(scene, name, ["S1 to S8", *GROUPS, _PER_DIRECTION]))
+    textured = spread_over(scene.bands, _MOST_TEXTURE_BANDS) if "texture" in names else []
+    if 0 < len(textured) < len(scene.bands):
+        notes.append(f"Texture was measured on {len(textured)} bands, spread over the {len(scene.bands)}.")
+    features = ObjectFeatures(
+        bands=scene.bands,
+        spectral="spectral" in names,
+        indices=tuple(dict.fromkeys(indices)),
+        greys={band: _grey_levels(scene, band) for band in textured},
+        per_direction=_PER_DIRECTION in names,
+        geometry="geometry" in names,
+    )
+    if not len(features):
+        raise CropmapError(f"The features {listing(wanted)} give nothing for this image. {how_to_name(scene)}")
+    return features, notes
+
+
+def _grey_levels(scene: Scene, band: str) -> tuple[float, float]:
+    """Bytes are their own grey levels, as in other tools."""
+    layer = scene.layers(band)[0]
+    if layer.raster.dtype == np.uint8:
+        return layer.calibration.offset, layer.calibration.scale
+    dark, span = usual_range(scene, band)
+    return dark - _GREY_MARGIN * span, (1 + 2 * _GREY_MARGIN) * span / (GREYS - 1)

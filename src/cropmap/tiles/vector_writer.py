@@ -1,0 +1,77 @@
+"""Writes a layer of a GeoPackage as its rows come."""
+
+import warnings
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyogrio.raw
+import pyproj
+import shapely
+from pyogrio.errors import DataLayerError, DataSourceError
+
+from cropmap.arrays import Array
+from cropmap.errors import CropmapError
+
+Columns = dict[str, Array]
+"""A masked value is written as null."""
+
+# SQLite's limit, less the id and the shape.
+MAX_COLUMNS = 1998
+_ROWS_AT_ONCE = 50_000
+
+
+class VectorWriter:
+    def __init__(self, path: Path, layer: str, crs: Any, geometry_type: str, id_column: str | None = None) -> None:
+        """`id_column` names the column that holds the rows' own ids, if any does."""
+        self._path, self._layer, self._type, self._id_column = path, layer, geometry_type, id_column
+        self._crs = pyproj.CRS(crs).to_wkt() if crs else None
+        self._pending: list[tuple[Array, Columns]] = []
+        self._started = False
+
+    def add(self, geometries: Array, columns: Columns) -> None:
+        if len(columns) > MAX_COLUMNS:
+            raise CropmapError(
+                f"{self._path.name} would have {len(columns):,} columns, and a GeoPackage holds {MAX_COLUMNS:,}. "
+                "Use fewer bands or features."
+            )
+        self._pending.append((geometries, columns))
+        if sum(len(shapes) for shapes, _ in self._pending) >= _ROWS_AT_ONCE:
+            self.flush()
+
+    def flush(self) -> None:
+        if not self._pending:
+            return
+        geometries, tables = zip(*self._pending, strict=True)
+        names = list(tables[0])
+        columns = [np.ma.concatenate([table[name] for table in tables]) for name in names]
+        own_names = {"FID": self._id_column or unused_name("fid", names), "GEOMETRY_NAME": unused_name("geom", names)}
+        try:
+            # Its only warning here is about an image without a coordinate system.
+            with warnings.catch_warnings(action="ignore", category=UserWarning):
+                pyogrio.raw.write(
+                    self._path,
+                    shapely.to_wkb(np.concatenate(geometries)),
+                    [column.data for column in columns],
+                    names,
+                    field_mask=[np.ma.getmaskarray(column) for column in columns],
+                    layer=self._layer,
+                    driver="GPKG",
+                    geometry_type=self._type,
+                    crs=self._crs,
+                    promote_to_multi=True,
+                    append=self._started,
+                    # Older QGIS warns about any later version.
+                    dataset_options={"VERSION": "1.2"},
+                    layer_options=own_names,
+                )
+        except (DataSourceError, DataLayerError) as error:
+            raise CropmapError(f"{self._path.name} cannot be written: {error}") from error
+        self._pending, self._started = [], True
+
+
+def unused_name(name: str, taken: Collection[str]) -> str:
+    """Column names ignore case."""
+    folded = {other.casefold() for other in taken}
+    return next(n for n in (name, *(f"{name}_{k}" for k in range(2, len(taken) + 3))) if n.casefold() not in folded)

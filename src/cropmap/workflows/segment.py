@@ -1,0 +1,94 @@
+"""`segment`: divide an image into objects."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Unpack
+
+import numpy as np
+
+from cropmap.arrays import Array
+from cropmap.errors import CropmapError
+from cropmap.labels.labels import LabelOptions, read_labels
+from cropmap.labels.samples import draw_samples
+from cropmap.labels.vectors import ShapeSource
+from cropmap.mapping.model import Objects
+from cropmap.mapping.units import describe_objects, prepare_units
+from cropmap.objects.exporting import write_ids, write_outlines
+from cropmap.objects.feature_set import choose_object_features
+from cropmap.objects.hierarchy import Segments
+from cropmap.objects.levels import Levels, segment_scene
+from cropmap.recipes.loading import RecipeOptions, load_recipe
+from cropmap.recipes.recipe import Recipe
+from cropmap.report.page import write_segment_report
+from cropmap.scene.opening import ImageryOptions, Images, open_scene
+from cropmap.scene.scene import Scene
+from cropmap.tiles.runner import Runner
+from cropmap.tiles.vector_writer import Columns
+from cropmap.validation.folds import split_samples
+from cropmap.workflows.options import SegmentOptions, pick, refuse_unknown
+from cropmap.workflows.results import Level, SegmentResult
+from cropmap.workflows.run_folder import OBJECTS, REPORT, SEGMENTS, Folder, run_folder
+
+_METHOD = "obia-rf"
+_ALL_FEATURES = "S8"
+
+
+def segment(
+    images: Images, *, out: Folder, labels: ShapeSource | None = None, **options: Unpack[SegmentOptions]
+) -> SegmentResult:
+    """Write the objects to `out`. Without a scale or an object size the scale is chosen, by the labels if given."""
+    refuse_unknown(options, SegmentOptions)
+    runner, folder = Runner(options.get("workers"), options.get("progress")), Path(out)
+    recipe = load_recipe(_METHOD, **pick(options, RecipeOptions))
+    if labels is not None and (recipe.segmentation.object_size or len(recipe.segmentation.scale) == 1):
+        raise CropmapError("--labels chooses among scales, but only one size was given. Leave out one of the two.")
+    with open_scene(images, **pick(options, ImageryOptions)) as scene:
+        features, notes = choose_object_features(scene, recipe.features if options.get("features") else [_ALL_FEATURES])
+        notes = [*scene.notes, *(notes if options.get("polygons") else [])]
+        inputs = [*(raster.path for raster in scene.rasters), labels]
+        with run_folder(out, options.get("overwrite", False), inputs) as scratch:
+            levels, objects = _segment(scene, recipe, labels, pick(options, LabelOptions), scratch, runner)
+            nested = bool(recipe.segmentation.scale) and labels is None
+            written = [segments for segments in levels.segments if nested or segments.scale == objects.scale]
+            write_ids(scratch / SEGMENTS, written, runner)
+            for number, segments in enumerate(written if options.get("polygons") else []):
+                layer = f"scale_{segments.scale:g}" if len(written) > 1 else "objects"
+                write_outlines(scratch / OBJECTS, layer, scene, segments, features, _parents(written, number), runner)
+            write_segment_report(scratch / REPORT, scene, objects, levels.segments, written, notes)
+    return SegmentResult(
+        folder=folder,
+        report=folder / REPORT,
+        notes=tuple(notes),
+        segments=folder / SEGMENTS,
+        objects=folder / OBJECTS if options.get("polygons") else None,
+        levels=tuple(Level(segments.scale, segments.count, segments.mean_size) for segments in written),
+    )
+
+
+def _segment(
+    scene: Scene, recipe: Recipe, source: ShapeSource | None, options: LabelOptions, scratch: Path, runner: Runner
+) -> tuple[Levels, Objects]:
+    if source is None:
+        levels = segment_scene(scene, recipe.segmentation, scratch, runner)
+        return levels, describe_objects(levels, levels.best_without_labels)
+    labels = read_labels(source, scene.grid, **options)
+    samples, _ = draw_samples(scene, labels, runner, recipe.samples_per_class)
+    samples = replace(samples, classes=np.unique(samples.classes, return_inverse=True)[1])
+    if not (split := split_samples(samples, labels.groups, recipe.folds, view=0, seed=0)):
+        raise CropmapError(
+            f"{labels.name} cannot choose a scale: that takes at least two classes with two separate fields each. "
+            "Label more fields, or leave out --labels."
+        )
+    features, _ = choose_object_features(scene, recipe.features)
+    units = prepare_units(scene, recipe, features, samples, split.folds, None, 0, scratch, runner)
+    assert units.levels
+    assert units.objects
+    return units.levels, units.objects
+
+
+def _parents(levels: list[Segments], number: int) -> Callable[[Array], Columns]:
+    if number + 1 == len(levels):
+        return lambda _: {}
+    parents = levels[number].ids_in(levels[number + 1])
+    return lambda ids: {"parent": parents[ids].astype(np.int64)}
