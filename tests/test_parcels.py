@@ -10,7 +10,7 @@ import cropmap
 
 HECTARES_PER_PIXEL = 0.01 / 0.9996**2
 RECIPES = {
-    "pixels": {"method": "forest", "settings": {"smoothing": 0}},
+    "pixels": {"method": "forest", "settings": {"smoothing": 0, "bag": 1, "samples_per_class": 5000}},
     "pooled": {"method": "forest", "settings": {"pool": True}},
     "objects": {"method": "obia-rf", "segment_scale": 8},
     "parcels": {"method": "obia-rf", "settings": {"unit": "parcel"}},

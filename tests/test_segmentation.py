@@ -199,3 +199,11 @@ def test_outlines_cover_their_pixels_with_all_80_features_and_their_parents(comm
 def test_tiny_and_constant_images_are_segmented(tmp_path, shape, options):
     for values in (landscape(shape), np.ones((2, *shape), np.float32)):
         assert segmented(tmp_path, values, polygons=True, **options)[0].all()
+
+
+def test_specks_taken_in_together_leave_the_right_sums():
+    """Thousands of specks on one flat area; the root of the tree must have the whole image's spread."""
+    levels, whole = np.int16(np.random.default_rng(0).random((1, 300, 300)) < 0.1), Window(0, 0, 300, 300)
+    tree = merge_window(levels, levels[0] >= 0, whole, whole, Criterion(np.ones(1), 0.0, 0.5, math.inf)).tree
+    assert cut(tree.parents, tree.heights, math.inf)[1] == 1
+    assert tree.spread_changes.sum(dtype=float) == pytest.approx(levels.std(), rel=1e-4)

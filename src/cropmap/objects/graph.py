@@ -11,8 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from cropmap.arrays import Array, hashed
+from cropmap.objects.hubs import absorb_specks
 from cropmap.objects.merging import (
     FIRST,
+    GONE,
     LEFT,
     SECOND,
     TOP,
@@ -67,10 +69,14 @@ def settle(graph: Graph, covered: Window, whole: Window, criterion: Criterion, t
     rows, cols = (graph.objects[graph.frozen, axis] for axis in (TOP, LEFT))
     sides = zip((rows, cols, rows + 1, cols + 1), covered, whole, strict=True)
     frozen[graph.frozen] = np.logical_or.reduce([(at == edge) & (edge != end) for at, edge, end in sides])
-    remaining, cheap = merge(graph.objects, graph.edges, graph.numbers, frozen, criterion, tree)
+    edges, interrupted = graph.edges, True
+    while interrupted:
+        keys, limit, interrupted = merge(graph.objects, edges, graph.numbers, frozen, criterion, tree)
+        edges, keys = edges.compress(keys != GONE, axis=0), keys[keys != GONE]
+        if interrupted and len(edges):
+            edges = absorb_specks(graph.objects, edges, keys, graph.numbers, frozen, criterion, tree)
     kept = frozen.copy()
-    kept[graph.edges.compress(cheap, axis=0)[:, :2]] = True
-    edges = graph.edges.compress(remaining, axis=0)
+    kept[edges.compress(keys < limit, axis=0)[:, :2]] = True
     for _ in range(_RINGS_KEPT):
         near = kept[edges[:, FIRST]] | kept[edges[:, SECOND]]
         kept[edges.compress(near, axis=0)[:, :2]] = True

@@ -15,8 +15,10 @@ TOP, LEFT, BOTTOM, RIGHT, PIXELS, PERIMETER, HETEROGENEITY, SPREAD, HEIGHT, TAG,
 # An edge's row: its two objects, and the pixel sides that they share.
 FIRST, SECOND, SHARED = range(3)
 
-_GONE = np.iinfo(np.int64).max
+GONE = np.iinfo(np.int64).max
+HUB_EDGES = 64
 _TAG_BITS = 26
+_HUB_PATIENCE = 20_000
 _u = np.uint32
 
 
@@ -54,14 +56,15 @@ class _Links(NamedTuple):
 @kernel
 def merge(
     objects: Array, edges: Array, numbers: Array, frozen: Array, criterion: Criterion, tree: MergeTree
-) -> tuple[Array, Array]:
+) -> tuple[Array, int, bool]:
     """Merge in place until only frozen objects, and those that wait for them, have an edge under the limit.
 
-    `numbers`, rising, are the objects' places in `tree`. Returns which edges remain, and which could still merge.
+    `numbers`, rising, are the objects' places in `tree`. Returns the edges' keys, which sort by cost or are GONE; the
+    key of the limit; and whether it stopped early, because too much of the work was spent on hubs.
     """
     count = len(objects)
     keys = np.empty(len(edges) + 1, np.int64)
-    keys[-1] = _GONE
+    keys[-1] = GONE
     stale = np.arange(len(edges) + 1, dtype=np.uint32)
     _rank_edges(objects, edges, stale[:-1], criterion, keys)
     links = _Links(np.empty(8 * len(edges) + 2, np.uint32), np.zeros(count, np.int64), np.zeros(count, np.int64))
@@ -72,7 +75,8 @@ def merge(
     pairs, via = np.empty(count // 2 + 1, np.uint32), np.zeros(count + 1, np.uint32)
     changed_in, merged_in, met_by = np.zeros((3, count + 1), np.uint32)
     turn, merges = _u(0), _u(0)
-    while changes:
+    patience = len(edges) + _HUB_PATIENCE
+    while changes and patience > 0:
         _find_best(changed[:changes], links, keys, best)
         found = 0
         for own in changed[:changes]:
@@ -88,22 +92,23 @@ def merge(
         for pair in range(found):
             edge = pairs[pair]
             kept, absorbed = min(edges[edge, FIRST], edges[edge, SECOND]), max(edges[edge, FIRST], edges[edge, SECOND])
-            _absorb(objects, kept, absorbed, edges[edge, SHARED], criterion, numbers, tree)
-            keys[edge] = _GONE
+            absorb(objects, kept, absorbed, edges[edge, SHARED], criterion, numbers, tree)
+            keys[edge] = GONE
             merges += _u(1)
             used = _join_links(kept, absorbed, edges, keys, links, used, via, met_by, merges)
             changed[pair], changed_in[kept], merged_in[kept] = kept, turn, turn
         changes, outdated = found, 0
         for kept in changed[:found]:
+            patience -= max(links.ends[kept] - links.starts[kept] - HUB_EDGES, 0)
             for place in range(links.starts[kept], links.ends[kept]):
                 edge = links.pool[np.uint64(place)]
-                other = _u(edges[edge, FIRST] ^ edges[edge, SECOND] ^ kept) if keys[edge] != _GONE else kept
+                other = _u(edges[edge, FIRST] ^ edges[edge, SECOND] ^ kept) if keys[edge] != GONE else kept
                 stale[outdated], changed[changes] = edge, other
                 outdated += (kept < other) | (merged_in[other] != turn)
                 changes += changed_in[other] != turn
                 changed_in[other] = turn
         _rank_edges(objects, edges, stale[:outdated], criterion, keys)
-    return keys[:-1] != _GONE, keys[:-1] < limit
+    return keys[:-1], limit, changes > 0
 
 
 @kernel
@@ -140,6 +145,12 @@ def _together(objects: Array, first: int, second: int, shared: int, criterion: C
 
 
 @inlined
+def cost_of(objects: Array, first: int, second: int, shared: int, criterion: Criterion) -> float:
+    heterogeneity, _ = _together(objects, first, second, shared, criterion)
+    return heterogeneity - (objects[first, HETEROGENEITY] + objects[second, HETEROGENEITY])
+
+
+@inlined
 def _ordered(value: np.float32) -> int:
     """An integer that sorts as the float does."""
     bits = np.int64(np.float32(value).view(np.int32))
@@ -151,8 +162,7 @@ def _rank_edges(objects: Array, edges: Array, chosen: Array, criterion: Criterio
     """Ties go to the smaller pair and then by a hash of its pixels: by id, a constant area would merge once a pass."""
     for edge in chosen:
         first, second = edges[edge, FIRST], edges[edge, SECOND]
-        heterogeneity, _ = _together(objects, first, second, edges[edge, SHARED], criterion)
-        cost = heterogeneity - (objects[first, HETEROGENEITY] + objects[second, HETEROGENEITY])
+        cost = cost_of(objects, first, second, edges[edge, SHARED], criterion)
         octave = (_ordered(np.float32(objects[first, PIXELS] + objects[second, PIXELS])) >> 23) - 127
         tag = np.int64(objects[first, TAG]) ^ np.int64(objects[second, TAG])
         keys[edge] = (_ordered(np.float32(cost)) << 32) + (octave << _TAG_BITS) + tag
@@ -165,14 +175,14 @@ def _link(edges: Array, keys: Array, links: _Links) -> int:
     ends[:] = 0
     for edge in range(len(edges)):
         for side in (FIRST, SECOND):
-            ends[edges[edge, side]] += keys[edge] != _GONE
+            ends[edges[edge, side]] += keys[edge] != GONE
     used = 0
     for own in range(len(ends)):
         starts[own] = used
         used += ends[own]
         ends[own] = starts[own]
     for edge in range(len(edges)):
-        if keys[edge] != _GONE:
+        if keys[edge] != GONE:
             for side in (FIRST, SECOND):
                 pool[np.uint64(ends[edges[edge, side]])] = edge
                 ends[edges[edge, side]] += 1
@@ -183,19 +193,19 @@ def _link(edges: Array, keys: Array, links: _Links) -> int:
 def _find_best(chosen: Array, links: _Links, keys: Array, best: Array) -> None:
     pool, starts, ends = links
     for own in chosen:
-        lowest, winner, end = _GONE, _u(len(keys) - 1), starts[own]
+        lowest, winner, end = GONE, _u(len(keys) - 1), starts[own]
         for place in range(starts[own], ends[own]):
             edge = pool[np.uint64(place)]
             key = keys[edge]
             pool[np.uint64(end)] = edge
-            end += key != _GONE
+            end += key != GONE
             winner = edge if key < lowest else winner
             lowest = min(key, lowest)
         ends[own], best[own] = end, winner
 
 
 @inlined
-def _absorb(
+def absorb(
     objects: Array, kept: int, absorbed: int, shared: int, criterion: Criterion, numbers: Array, tree: MergeTree
 ) -> None:
     heterogeneity, colour = _together(objects, kept, absorbed, shared, criterion)
@@ -233,18 +243,18 @@ def _join_links(
     start, nobody = used, _u(len(via) - 1)
     for place in range(starts[kept], ends[kept]):
         edge = pool[np.uint64(place)]
-        remains = keys[edge] != _GONE
+        remains = keys[edge] != GONE
         other = _u(edges[edge, FIRST] ^ edges[edge, SECOND] ^ kept) if remains else nobody
         via[other], met_by[other], pool[np.uint64(used)] = edge, merge, edge
         used += remains
     for place in range(starts[absorbed], ends[absorbed]):
         edge = pool[np.uint64(place)]
-        remains = keys[edge] != _GONE
+        remains = keys[edge] != GONE
         other = _u(edges[edge, FIRST] ^ edges[edge, SECOND] ^ absorbed) if remains else nobody
         doubled = remains & (met_by[other] == merge)
         edges[via[other], SHARED] += edges[edge, SHARED] * doubled
         edges[edge, FIRST], edges[edge, SECOND] = kept, other if remains else kept
-        keys[edge] = _GONE if doubled else keys[edge]
+        keys[edge] = GONE if doubled else keys[edge]
         pool[np.uint64(used)] = edge
         used += remains & ~doubled
     starts[kept], ends[kept], ends[absorbed] = start, used, starts[absorbed]

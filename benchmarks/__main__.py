@@ -1,0 +1,38 @@
+"""Runs cropmap and the installed peers side by side, and prints the tables of docs/benchmarks.md.
+
+python benchmarks [SUITE...]
+"""
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+
+import cases
+import kernels
+import segmentation
+from measuring import DATA
+
+SUITES = {
+    "cases": cases.whole_jobs,
+    "start": cases.start_up,
+    "forest": kernels.forest_prediction,
+    "features": kernels.object_features,
+    "segment": segmentation.against_grass,
+    "large": segmentation.large_rasters,
+}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; all by default")
+chosen = parser.parse_args().suites or list(SUITES)
+if unknown := set(chosen) - set(SUITES):
+    parser.error(f"unknown suite {', '.join(unknown)}")
+if not (DATA / "cases").is_dir():
+    sys.exit(f"There are no cases in {DATA}. Set CROPMAP_DATA to the folder that holds them.")
+for name in chosen:
+    with tempfile.TemporaryDirectory() as folder:
+        rows = SUITES[name](Path(folder))
+        headings = next(rows)
+        print(f"\n## {name}\n\n| {' | '.join(headings)} |\n|{'---|' * len(headings)}")
+        for row in rows:
+            print(f"| {' | '.join(map(str, row))} |", flush=True)

@@ -1,0 +1,71 @@
+"""Single steps, in memory and on one core, beside the libraries that people's own scripts use."""
+
+import numpy as np
+from measuring import Case, cpu_seconds, create_raster
+from scipy.ndimage import find_objects
+from skimage.feature import graycomatrix, graycoprops
+from sklearn.ensemble import RandomForestClassifier
+
+from cropmap.features.choosing import choose_features
+from cropmap.labels.labels import read_labels
+from cropmap.labels.samples import draw_samples
+from cropmap.learners.forest import FittedForest, flatten
+from cropmap.learners.training_set import features_at
+from cropmap.objects.feature_set import choose_object_features
+from cropmap.objects.levels import segment_scene
+from cropmap.objects.measuring import measure_objects
+from cropmap.objects.segmenter import Segmentation, quantise
+from cropmap.scene.opening import open_scene
+from cropmap.tiles.plan import scattered_tiles
+from cropmap.tiles.runner import Runner
+
+FIVE_BANDS = ("blue", "green", "red", "rededge", "nir")
+PROPERTIES = ("mean", "std", "entropy", "homogeneity", "contrast", "dissimilarity", "ASM", "correlation")
+
+
+def forest_prediction(_):
+    yield "Case", "Features", "scikit-learn, Mpx per CPU-s", "cropmap", "Ratio", "Same class"
+    for name in ("beet-uav", "brandenburg-s2"):
+        for wanted in (["bands"], ["bands", "indices", "context"]):
+            yield name, *_forest_row(Case(name), wanted)
+
+
+def _forest_row(case, wanted):
+    with case.open() as scene:
+        features, _ = choose_features(scene, wanted, (1, 3, 7))
+        samples, _ = draw_samples(scene, read_labels(case.labels, scene.grid), Runner(), 2000)
+        forest = RandomForestClassifier(100, random_state=0)
+        forest.fit(features_at(scene, features, samples, Runner()).T, samples.classes)
+        values, valid = features.read(scene, scattered_tiles(scene.grid.window, 512)[0])
+    table, ours = np.ascontiguousarray(values[:, valid]), FittedForest(flatten(forest.estimators_))
+    rows = np.ascontiguousarray(table.T)
+    theirs, own = cpu_seconds(lambda: forest.predict(rows), 1), cpu_seconds(lambda: ours.predict(table).argmax(axis=0))
+    same = np.mean(forest.predict(rows) == ours.predict(table).argmax(axis=0))
+    rates = (f"{len(rows) / 1e6 / seconds:.2f}" for seconds in (theirs, own))
+    return len(features), *rates, f"{theirs / own:.1f}", f"{same:.3%}"
+
+
+def object_features(folder):
+    yield "Mean object size, px", "scikit-image: GLCM of one band, Mpx per CPU-s", "cropmap: all 80 features", "Ratio"
+    with Case("brandenburg-s2").open() as scene, create_raster(folder / "five.tif", scene.grid, 5, "float32") as file:
+        file.write(scene.read(scene.grid.window, FIVE_BANDS))
+    with open_scene(folder / "five.tif", bands=FIVE_BANDS) as scene:
+        for size in (100, 500, 5000):
+            yield size, *_features_row(scene, size, folder)
+
+
+def _features_row(scene, size, folder):
+    features, _ = choose_object_features(scene, ["S8"])
+    segments = segment_scene(scene, Segmentation(object_size=size), folder, Runner()).segments[0]
+    ids = segments.read(scene.grid.window)
+    grey = np.uint8(quantise(scene.read(scene.grid.window, ["nir"])[0], *features.greys["nir"], 1, 255))
+
+    def loop():
+        for own, box in enumerate(find_objects(ids), 1):
+            matrix = graycomatrix(grey[box] * (ids[box] == own), [1], np.arange(4) * np.pi / 4, symmetric=True)
+            summed = matrix[1:, 1:].sum(axis=3, keepdims=True)
+            for name in PROPERTIES:
+                graycoprops(summed, name)
+
+    theirs, own = cpu_seconds(loop, 1), cpu_seconds(lambda: measure_objects(scene, segments, features, None, Runner(1)))
+    return *(f"{ids.size / 1e6 / seconds:.2f}" for seconds in (theirs, own)), f"{theirs / own:.1f}"

@@ -1,0 +1,84 @@
+"""Times commands and functions, and finds the real scenes."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import rasterio
+
+from cropmap.scene.opening import open_scene
+
+DATA = Path(os.environ.get("CROPMAP_DATA", Path(__file__).resolve().parents[2] / "shared"))
+CROPMAP = (sys.executable, "-m", "cropmap")
+# A child starts with its parent's peak memory on record, so commands are started from a small process.
+_LAUNCHER = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[2:], check=True)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+open(sys.argv[1], "w").write(f"{used.ru_utime + used.ru_stime} {used.ru_maxrss / 1024}")
+"""
+
+
+@dataclass(frozen=True)
+class Cost:
+    cpu: float
+    wall: float
+    megabytes: float
+
+    def __add__(self, other):
+        return Cost(self.cpu + other.cpu, self.wall + other.wall, max(self.megabytes, other.megabytes))
+
+    @property
+    def cells(self):
+        return f"{self.cpu:.1f}", f"{self.wall:.1f}", f"{self.megabytes:,.0f}"
+
+
+COST_HEADINGS = ("CPU, s", "Wall, s", "Peak MB")
+
+
+def run(*command):
+    with tempfile.NamedTemporaryFile("r") as record:
+        start = time.perf_counter()
+        done = subprocess.run(
+            [sys.executable, "-c", _LAUNCHER, record.name, *map(str, command)], capture_output=True, text=True
+        )
+        wall = time.perf_counter() - start
+        if done.returncode:
+            sys.exit(f"{command[0]} failed:\n{done.stdout[-2000:]}{done.stderr[-2000:]}")
+        cpu, megabytes = map(float, record.read().split())
+    return Cost(cpu, wall, megabytes)
+
+
+def cpu_seconds(function, repeats=3):
+    """The best of a few calls, so that loading compiled kernels is not counted."""
+    times = []
+    for _ in range(repeats):
+        start = time.process_time()
+        function()
+        times.append(time.process_time() - start)
+    return min(times)
+
+
+class Case:
+    def __init__(self, name):
+        self.name, self.folder = name, DATA / "cases" / name
+        spec = json.loads((self.folder / "case.json").read_text())
+        self.images = [self.folder / image for image in spec["images"]]
+        self.options, self.classes, self.labels = spec["options"], spec["classes"], self.folder / "train.gpkg"
+
+    def open(self):
+        names, values = self.options[::2], self.options[1::2]
+        return open_scene(self.images, **{name[2:]: value for name, value in zip(names, values, strict=True)})
+
+    def score(self, folder):
+        return json.loads(subprocess.check_output([sys.executable, DATA / "score.py", self.folder, folder]))
+
+
+def create_raster(path, grid, count, dtype, **profile):
+    size = {"width": grid.width, "height": grid.height, "count": count}
+    return rasterio.open(path, "w", dtype=dtype, crs=grid.crs, transform=grid.transform, tiled=True, **size, **profile)

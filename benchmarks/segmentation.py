@@ -1,0 +1,95 @@
+"""Segmentation beside GRASS, on flat areas, and on rasters larger than its memory."""
+
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import rasterio
+from kernels import FIVE_BANDS
+from measuring import COST_HEADINGS, CROPMAP, Case, cpu_seconds, create_raster, run
+
+from cropmap.objects.levels import segment_scene
+from cropmap.objects.segmenter import Segmentation
+from cropmap.scene.grid import Window
+from cropmap.scene.opening import open_scene
+from cropmap.tiles.plan import tiles_of
+from cropmap.tiles.runner import Runner
+
+SIDE = 2048
+
+
+def against_grass(folder):
+    yield "Tool", "Objects", "CPU, s", "Mpx per CPU-s", "Times GRASS"
+    with Case("beet-uav").open() as scene:
+        window = Window(0, 0, SIDE, SIDE).shifted((scene.grid.height - SIDE) // 2, (scene.grid.width - SIDE) // 2)
+        grid, values = scene.grid[window], np.uint8(np.nan_to_num(scene.read(window)))
+
+    def saved(name, layers):
+        with create_raster(folder / name, grid, 3, "uint8", nodata=0, photometric="minisblack") as file:
+            file.write(layers)
+        return folder / name
+
+    def row(tool, objects, seconds):
+        return (
+            tool,
+            f"{objects:,}",
+            f"{seconds:.1f}",
+            f"{SIDE**2 / 1e6 / seconds:.3f}",
+            f"{grass / seconds:.0f}" if grass else "",
+        )
+
+    crop, objects, grass = saved("crop.tif", values), 4000, None
+    if shutil.which("grass"):
+        objects, grass = _grass(crop, folder)
+        yield row("GRASS `i.segment`", objects, grass)
+    size = round(values.all(axis=0).sum() / objects)
+    scale = _segmented(crop, Segmentation(object_size=size), folder).scale
+    saturated = values.copy()
+    saturated[:, SIDE // 8 : -SIDE // 8] = 255
+    images = {
+        "": crop,
+        ", 3/4 saturated": saved("saturated.tif", saturated),
+        ", constant": saved("flat.tif", values * 0 + 9),
+    }
+    for name, image in images.items():
+        settings = Segmentation(scale=[scale])
+        seconds = cpu_seconds(lambda image=image, settings=settings: _segmented(image, settings, folder))
+        yield row(f"cropmap's segmentation step{name}", _segmented(image, settings, folder).count, seconds)
+    cost = run(*CROPMAP, "segment", crop, "--object-size", size, "-o", folder / "run")
+    with rasterio.open(folder / "run/segments.tif") as file:
+        yield row("`cropmap segment --object-size`, whole process", file.read().max(), cost.cpu)
+
+
+def _segmented(image, settings, folder):
+    with open_scene(image) as scene:
+        return segment_scene(scene, settings, folder, Runner(1)).segments[0]
+
+
+def _grass(image, folder):
+    """Only i.segment itself is timed."""
+    run("grass", "-c", image, "-e", folder / "grass")
+    module = ("grass", folder / "grass/PERMANENT", "--exec")
+    run(*module, "r.in.gdal", f"input={image}", "output=band")
+    cost = run(*module, "i.segment", "group=band", "output=ids", "threshold=0.05", "minsize=150", "memory=2000")
+    run(*module, "r.out.gdal", "input=ids", f"output={folder / 'grass.tif'}", "type=Int32", "-c")
+    with rasterio.open(folder / "grass.tif") as file:
+        return len(np.unique(file.read(masked=True).compressed())), cost.cpu
+
+
+def large_rasters(folder):
+    """Five bands of a real scene, mirrored over and over."""
+    yield "Megapixels", *COST_HEADINGS, "CPU, s per Mpx"
+    with Case("brandenburg-s2").open() as scene:
+        grid, values = scene.grid, np.uint16(scene.read(scene.grid.window, FIVE_BANDS) * 10_000)
+    values = np.pad(values, ((0, 0), (0, grid.height), (0, grid.width)), "symmetric")
+    for megapixels in (20, 200):
+        side = round(1000 * megapixels**0.5)
+        large = replace(grid, height=side, width=side)
+        with create_raster(folder / "large.tif", large, 5, "uint16", bigtiff=True) as file:
+            for tile in tiles_of(large.window, 1024):
+                rows, cols = np.ogrid[tile.within(large.window)]
+                file.write(values[:, rows % values.shape[1], cols % values.shape[2]], window=tile.for_rasterio())
+        cost = run(
+            *CROPMAP, "segment", folder / "large.tif", "--segment-scale", 30, "-o", folder / "run", "--overwrite"
+        )
+        yield megapixels, *cost.cells, f"{cost.cpu / megapixels:.2f}"
