@@ -58,11 +58,13 @@ def _features_row(scene, size, folder):
     features, _ = choose_object_features(scene, ["S8"])
     segments = segment_scene(scene, Segmentation(object_size=size), folder, Runner()).segments[0]
     ids = segments.read(scene.grid.window)
-    grey = np.uint8(quantise(scene.read(scene.grid.window, ["nir"])[0], *features.greys["nir"], 1, 255))
+    # The loop gets 32 grey levels to our 256, which makes it several times faster.
+    start, step = features.greys["nir"]
+    grey = np.uint8(quantise(scene.read(scene.grid.window, ["nir"])[0], start, 8 * step, 1, 32))
 
     def loop():
         for own, box in enumerate(find_objects(ids), 1):
-            matrix = graycomatrix(grey[box] * (ids[box] == own), [1], np.arange(4) * np.pi / 4, symmetric=True)
+            matrix = graycomatrix(grey[box] * (ids[box] == own), [1], np.arange(4) * np.pi / 4, 33, symmetric=True)
             summed = matrix[1:, 1:].sum(axis=3, keepdims=True)
             for name in PROPERTIES:
                 graycoprops(summed, name)
