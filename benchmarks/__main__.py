@@ -10,6 +10,7 @@ from pathlib import Path
 
 import cases
 import kernels
+import satellites
 import segmentation
 from measuring import DATA
 
@@ -20,6 +21,10 @@ SUITES = {
     "features": kernels.object_features,
     "segment": segmentation.against_grass,
     "large": segmentation.large_rasters,
+    "texture": satellites.window_texture_against_grass,
+    "median": satellites.medians,
+    "composite": satellites.growing_composites,
+    "select": satellites.selection,
 }
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -5,6 +5,7 @@ import shutil
 
 import geopandas
 import numpy as np
+import rasterio
 from measuring import COST_HEADINGS, CROPMAP, DATA, Case, create_raster, run
 
 METHODS = {"beet-uav": ("unet", "forest", "obia-rf")}
@@ -49,7 +50,7 @@ def _row(case, tool, out, reported, whole, mapping):
 def _orfeo(case, out):
     """A depth-25 forest and a majority filter. The stack and the whole-number classes that it needs are not timed."""
     out.mkdir()
-    image, labels, model = case.images[0], out / "labels.gpkg", out / "forest.txt"
+    image, labels, model = case.images[0], out / "labels.shp", out / "forest.txt"
     if len(case.images) > 1:
         with (
             case.open() as scene,
@@ -57,7 +58,8 @@ def _orfeo(case, out):
         ):
             file.write(np.nan_to_num(scene.read(scene.grid.window)))
     codes = {name: code for code, name in enumerate(case.classes, 1)}
-    fields = geopandas.read_file(case.labels)
+    with rasterio.open(image) as file:
+        fields = geopandas.read_file(case.labels).to_crs(file.crs)
     fields.assign(code=fields["class"].map(codes).astype("int32")).to_file(labels)
     (out / "areas.csv").write_text("value,class\n" + "".join(f"{code},{name}\n" for name, code in codes.items()))
     forest = ["-sample.vfn", "code", "-classifier", "rf", "-classifier.rf.max", "25"]

@@ -7,6 +7,7 @@ from skimage.feature import graycomatrix, graycoprops
 from sklearn.ensemble import RandomForestClassifier
 
 from cropmap.features.choosing import choose_features
+from cropmap.features.greys import quantise
 from cropmap.labels.labels import read_labels
 from cropmap.labels.samples import draw_samples
 from cropmap.learners.forest import FittedForest, flatten
@@ -14,9 +15,8 @@ from cropmap.learners.training_set import features_at
 from cropmap.objects.feature_set import choose_object_features
 from cropmap.objects.levels import segment_scene
 from cropmap.objects.measuring import measure_objects
-from cropmap.objects.segmenter import Segmentation, quantise
+from cropmap.objects.segmenter import Segmentation
 from cropmap.scene.opening import open_scene
-from cropmap.tiles.plan import scattered_tiles
 from cropmap.tiles.runner import Runner
 
 FIVE_BANDS = ("blue", "green", "red", "rededge", "nir")
@@ -36,7 +36,7 @@ def _forest_row(case, wanted):
         samples, _ = draw_samples(scene, read_labels(case.labels, scene.grid), Runner(), 2000)
         forest = RandomForestClassifier(100, random_state=0)
         forest.fit(features_at(scene, features, samples, Runner()).T, samples.classes)
-        values, valid = features.read(scene, scattered_tiles(scene.grid.window, 512)[0])
+        values, valid = features.read(scene, scene.grid.window.scattered(512)[0])
     table, ours = np.ascontiguousarray(values[:, valid]), FittedForest(flatten(forest.estimators_))
     rows = np.ascontiguousarray(table.T)
     theirs, own = cpu_seconds(lambda: forest.predict(rows), 1), cpu_seconds(lambda: ours.predict(table).argmax(axis=0))

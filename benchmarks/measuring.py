@@ -9,11 +9,14 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import rasterio
 
+from cropmap.scene.grid import Window
 from cropmap.scene.opening import open_scene
 
 DATA = Path(os.environ.get("CROPMAP_DATA", Path(__file__).resolve().parents[2] / "shared"))
+SIDE = 2048
 CROPMAP = (sys.executable, "-m", "cropmap")
 # A child starts with its parent's peak memory on record, so commands are started from a small process.
 _LAUNCHER = """
@@ -82,3 +85,18 @@ class Case:
 def create_raster(path, grid, count, dtype, **profile):
     size = {"width": grid.width, "height": grid.height, "count": count}
     return rasterio.open(path, "w", dtype=dtype, crs=grid.crs, transform=grid.transform, tiled=True, **size, **profile)
+
+
+def beet_crop():
+    """The grid and the byte values of the middle of the drone mosaic."""
+    with Case("beet-uav").open() as scene:
+        window = Window(0, 0, SIDE, SIDE).shifted((scene.grid.height - SIDE) // 2, (scene.grid.width - SIDE) // 2)
+        return scene.grid[window], np.uint8(np.nan_to_num(scene.read(window)))
+
+
+def grass_with(image, folder):
+    """The start of a command that runs a GRASS module, with the image imported as `band`."""
+    run("grass", "-c", image, "-e", folder / "grass")
+    module = ("grass", folder / "grass/PERMANENT", "--exec")
+    run(*module, "r.in.gdal", f"input={image}", "output=band")
+    return module

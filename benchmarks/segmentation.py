@@ -6,23 +6,17 @@ from dataclasses import replace
 import numpy as np
 import rasterio
 from kernels import FIVE_BANDS
-from measuring import COST_HEADINGS, CROPMAP, Case, cpu_seconds, create_raster, run
+from measuring import COST_HEADINGS, CROPMAP, SIDE, Case, beet_crop, cpu_seconds, create_raster, grass_with, run
 
 from cropmap.objects.levels import segment_scene
 from cropmap.objects.segmenter import Segmentation
-from cropmap.scene.grid import Window
 from cropmap.scene.opening import open_scene
-from cropmap.tiles.plan import tiles_of
 from cropmap.tiles.runner import Runner
-
-SIDE = 2048
 
 
 def against_grass(folder):
     yield "Tool", "Objects", "CPU, s", "Mpx per CPU-s", "Times GRASS"
-    with Case("beet-uav").open() as scene:
-        window = Window(0, 0, SIDE, SIDE).shifted((scene.grid.height - SIDE) // 2, (scene.grid.width - SIDE) // 2)
-        grid, values = scene.grid[window], np.uint8(np.nan_to_num(scene.read(window)))
+    grid, values = beet_crop()
 
     def saved(name, layers):
         with create_raster(folder / name, grid, 3, "uint8", nodata=0, photometric="minisblack") as file:
@@ -67,9 +61,7 @@ def _segmented(image, settings, folder):
 
 def _grass(image, folder):
     """Only i.segment itself is timed."""
-    run("grass", "-c", image, "-e", folder / "grass")
-    module = ("grass", folder / "grass/PERMANENT", "--exec")
-    run(*module, "r.in.gdal", f"input={image}", "output=band")
+    module = grass_with(image, folder)
     cost = run(*module, "i.segment", "group=band", "output=ids", "threshold=0.05", "minsize=150", "memory=2000")
     run(*module, "r.out.gdal", "input=ids", f"output={folder / 'grass.tif'}", "type=Int32", "-c")
     with rasterio.open(folder / "grass.tif") as file:
@@ -86,7 +78,7 @@ def large_rasters(folder):
         side = round(1000 * megapixels**0.5)
         large = replace(grid, height=side, width=side)
         with create_raster(folder / "large.tif", large, 5, "uint16", bigtiff=True) as file:
-            for tile in tiles_of(large.window, 1024):
+            for tile in large.window.cut(1024):
                 rows, cols = np.ogrid[tile.within(large.window)]
                 file.write(values[:, rows % values.shape[1], cols % values.shape[2]], window=tile.for_rasterio())
         cost = run(

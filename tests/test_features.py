@@ -1,14 +1,20 @@
 import numpy as np
+import pyproj
 import pytest
+import rasterio
+from affine import Affine
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.lib.stride_tricks import sliding_window_view
-from scenes import BANDS, scene_of
+from scenes import BANDS, TRANSFORM, scene_of, write_raster
 from scipy.ndimage import convolve
+from skimage.feature import graycomatrix, graycoprops
 
+import cropmap
 from cropmap import CropmapError
 from cropmap.features.choosing import choose_features
 from cropmap.features.context import local_moments, window_sums
+from cropmap.features.texture import STATISTICS, window_texture
 from cropmap.scene.grid import Window
 
 
@@ -64,3 +70,88 @@ def test_a_window_of_features_equals_that_part_of_the_whole(stack, farm):
     features, _ = choose_features(scene, ["bands", "indices", "context"], [1, 7])
     whole, part = (features.read(scene, window)[0] for window in (scene.grid.window, Window(3, 50, 40, 120)))
     np.testing.assert_array_equal(part, whole[:, 3:40, 50:120])
+
+
+def test_window_texture_of_the_worked_example():
+    found = window_texture(np.array([[0, 0, 1], [0, 1, 1], [2, 2, 1]]), 1, 3).ravel()
+    assert found == pytest.approx([0.2005, 0.0733, 1.6901, 0.6875, 1.75, 1.1340, -0.2917, 1.1111], abs=5e-5)
+
+
+@given(st.integers(1, 4), st.sampled_from([2, 9, 255]), st.integers(0, 99))
+def test_window_texture_equals_scikit_images(radius, levels, seed):
+    rng = np.random.default_rng(seed)
+    greys = rng.integers(levels, size=(2 * radius + 2, 2 * radius + 3))
+    greys[rng.integers(len(greys)), rng.integers(greys.shape[1])] = -1
+    found, sums = window_texture(greys, radius, levels), np.add.outer(np.arange(levels), np.arange(levels))
+    for row, col in np.ndindex(found.shape[1:]):
+        window = np.uint8(greys[row : row + 2 * radius + 1, col : col + 2 * radius + 1] + 1)
+        matrix = graycomatrix(window, [1], np.arange(4) * np.pi / 4, levels + 1, symmetric=True)[1:, 1:]
+        names = {"asm": "ASM", "corr": "correlation", "ent": "entropy", "idm": "homogeneity"}
+        expected = {ours: graycoprops(matrix, theirs).mean() for ours, theirs in names.items()}
+        q = np.array([np.bincount(sums.ravel(), own.ravel() / own.sum()) for own in np.moveaxis(matrix, 3, 0)])
+        offsets = np.arange(q.shape[1]) - (q @ np.arange(q.shape[1]))[:, None]
+        expected |= {"savg": -offsets[:, 0].mean(), "sent": -(q * np.log(q + (q == 0))).sum() / 4}
+        expected |= {"shade": (q * offsets**3).sum() / 4, "svar": (q * offsets**2).sum() / 4}
+        assert dict(zip(STATISTICS, found[:, row, col], strict=True)) == pytest.approx(
+            expected, rel=1e-4, abs=0.1 if levels > 9 else 1e-5
+        )
+
+
+def stacked(folder, images, features, **options):
+    with rasterio.open(cropmap.stack(images, features=features, out=folder / "stack.tif", **options).path) as file:
+        return file.read()
+
+
+@pytest.mark.parametrize(("east", "north", "aspect"), [(0.2, 0, 270), (0, 0.2, 180), (-0.1, -0.1, 45), (0, 0, 0)])
+@pytest.mark.parametrize("turn", [0, 30])
+def test_terrain_of_a_plane(tmp_path, east, north, aspect, turn):
+    transform = TRANSFORM @ Affine.rotation(turn) @ Affine.scale(3, 2)
+    x, y = transform @ np.meshgrid(np.arange(9.0), np.arange(9.0))
+    dem = write_raster(tmp_path / "dem.tif", east * (x - x.mean()) + north * (y - y.mean()), transform=transform)
+    slope = np.arctan(np.hypot(east, north))
+    shade = 255 * np.sqrt(0.5) * (np.cos(slope) + np.sin(slope) * np.cos(np.radians(270 - aspect)))
+    for layer, expected in zip(
+        stacked(tmp_path, dem, "slope,aspect,hillshade"), [np.degrees(slope), aspect, round(shade)], strict=True
+    ):
+        np.testing.assert_allclose(layer, expected, atol=0.01)
+
+
+@pytest.mark.parametrize("bearing", [90, 0])
+def test_a_slope_in_degrees_of_latitude_is_true_and_has_no_steps_when_upsampled(tmp_path, bearing):
+    transform = Affine(1 / 3600, 0, 14.99, 0, -1 / 3600, 50.01)
+    to_utm = pyproj.Transformer.from_crs(4326, 32633, always_xy=True)
+    x, y = to_utm.transform(*transform @ np.meshgrid(np.arange(72.0), np.arange(72.0)))
+    heights = np.float32(np.tan(np.radians(8.57)) * (x - x.mean() if bearing else y - y.mean()) / 0.9996)
+    heights[36, 36] = -32768
+    dem = write_raster(tmp_path / "heights.tif", heights, crs="EPSG:4326", transform=transform)
+    fine = Affine.translation(*to_utm.transform(14.997, 50.002)) @ Affine.scale(10, -10)
+    slope = stacked(tmp_path, write_raster(tmp_path / "red.tif", np.ones((40, 40)), transform=fine), "slope", dem=dem)
+    assert 0 < np.isnan(slope).sum() < 12
+    np.testing.assert_allclose(slope[np.isfinite(slope)], 8.57, atol=0.01)
+
+
+def test_the_users_formulas(farm, tmp_path):
+    found = stacked(
+        tmp_path, farm.image, "mine=max(B8, 0.3)^2 / -Red, ndvi, root = sqrt(blue - 1)", sensor="sentinel-2"
+    )
+    np.testing.assert_allclose(found[0], np.maximum(farm.values[4], 0.3) ** 2 / -farm.values[2], rtol=1e-5)
+    assert (len(found), found[2].any()) == (3, False)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "a=__import__('os').getcwd()",
+        "a=nir.real",
+        "a=[nir]",
+        "a=(nir",
+        "a=swir1",
+        "a=2",
+        "ndvi=nir",
+        "a=" + "-" * 999 + "nir",
+        "a=nir*1" + "0" * 350,
+    ],
+)
+def test_a_formula_is_only_ever_arithmetic_on_bands(farm, tmp_path, formula):
+    with pytest.raises(CropmapError, match="cannot be used"):
+        stacked(tmp_path, farm.image, [formula])

@@ -12,10 +12,26 @@ if TYPE_CHECKING:
     from cropmap.workflows.inspect import inspect
     from cropmap.workflows.methods import methods
     from cropmap.workflows.predict import predict
+    from cropmap.workflows.search import search
     from cropmap.workflows.segment import segment
+    from cropmap.workflows.select import select
+    from cropmap.workflows.stack import stack
     from cropmap.workflows.train import train
 
-__all__ = ["CropmapError", "__version__", "classify", "demo", "inspect", "methods", "predict", "segment", "train"]
+__all__ = [
+    "CropmapError",
+    "__version__",
+    "classify",
+    "demo",
+    "inspect",
+    "methods",
+    "predict",
+    "search",
+    "segment",
+    "select",
+    "stack",
+    "train",
+]
 
 
 def __getattr__(name: str) -> Any:

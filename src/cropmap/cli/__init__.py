@@ -8,14 +8,17 @@ import typer
 
 import cropmap
 from cropmap.cli.options import (
+    EFFORT,
     ENCODING,
     IMAGERY,
     LABELS,
     METHOD,
+    OBJECTS,
     PARCELS,
     POLYGONS,
     RECIPE,
     RUNNING,
+    SEARCH,
     TESTING,
     Images,
     Labels,
@@ -53,7 +56,7 @@ def _run(function: str, *arguments: Any, quiet: bool, **options: Any) -> None:
     with display.progress_bars(quiet) as progress:
         result = getattr(cropmap, function)(*arguments, progress=progress, **options)
     if not quiet:
-        display.show_run(result)
+        display.show(result)
 
 
 @app.command()
@@ -64,14 +67,14 @@ def demo(out: Out = Path("cropmap-demo"), **options: Any) -> None:
 
 
 @app.command()
-@with_options(IMAGERY, LABELS, TESTING, METHOD, RECIPE, PARCELS, POLYGONS, RUNNING)
+@with_options(IMAGERY, LABELS, TESTING, METHOD, EFFORT, RECIPE, OBJECTS, PARCELS, POLYGONS, RUNNING)
 def classify(images: Images, labels: Labels, out: Out, **options: Any) -> None:
     """Train, measure the accuracy, map and report: the main job."""
     _run("classify", images, labels=labels, out=out, **options)
 
 
 @app.command()
-@with_options(IMAGERY, LABELS, TESTING, METHOD, RECIPE, PARCELS, RUNNING)
+@with_options(IMAGERY, LABELS, TESTING, METHOD, EFFORT, RECIPE, OBJECTS, PARCELS, RUNNING)
 def train(images: Images, labels: Labels, out: Out, **options: Any) -> None:
     """Fit a model and measure its accuracy, without mapping."""
     _run("train", images, labels=labels, out=out, **options)
@@ -90,10 +93,46 @@ def predict(
 
 
 @app.command()
-@with_options(IMAGERY, LABELS, RECIPE, POLYGONS, RUNNING)
+@with_options(IMAGERY, LABELS, RECIPE, OBJECTS, POLYGONS, RUNNING)
 def segment(images: Images, out: Out, labels: OptionalLabels = None, **options: Any) -> None:
     """Divide an image into objects. Several scales give nested levels; labels choose the scale."""
     _run("segment", images, labels=labels, out=out, **options)
+
+
+@app.command()
+@with_options(IMAGERY, METHOD, RECIPE, RUNNING)
+def stack(
+    images: Images,
+    out: Annotated[Path, typer.Option("--out", "-o", metavar="FILE.tif", help="The image to write.")],
+    **options: Any,
+) -> None:
+    """Write bands, composites or any features as one GeoTIFF with named bands."""
+    _run("stack", images, out=out, **options)
+
+
+@app.command()
+@with_options(IMAGERY, LABELS, METHOD, EFFORT, RECIPE, OBJECTS, RUNNING)
+def select(images: Images, labels: Labels, out: Out, **options: Any) -> None:
+    """Compare four feature selectors, and write a recipe with the best subset."""
+    _run("select", images, labels=labels, out=out, **options)
+
+
+@app.command()
+@with_options(SEARCH)
+def search(
+    catalogue: Annotated[str, typer.Argument(metavar="CATALOGUE_URL", help="The address of a STAC API.")],
+    boundary: Annotated[Path, typer.Option(metavar="FILE", help="Polygons of the area.")],
+    dates: Annotated[str, typer.Option(metavar="FROM/TO", help="Such as 2026-04-01/2026-10-31.")],
+    out: Out,
+    **options: Any,
+) -> None:
+    """Save a catalogue's matching STAC items in a folder, which then works as an image."""
+    from cropmap.cli import display
+
+    quiet = options.pop("quiet")
+    result = cropmap.search(catalogue, boundary=boundary, dates=dates, out=out, **options)
+    if not quiet:
+        display.show(result)
 
 
 @app.command()

@@ -8,12 +8,21 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.table import Table
 
-from cropmap.errors import listing
+from cropmap.errors import counted, listing
 from cropmap.report.wording import describe_grid, hectares, percent
+from cropmap.scene.bands import is_radar
 from cropmap.tiles import runner
 from cropmap.workflows.inspect import Inspection
 from cropmap.workflows.methods import MethodInfo
-from cropmap.workflows.results import PredictResult, RunResult, SegmentResult, TrainResult
+from cropmap.workflows.results import (
+    PredictResult,
+    RunResult,
+    SearchResult,
+    SegmentResult,
+    SelectResult,
+    StackResult,
+    TrainResult,
+)
 
 _MOST_BANDS_LISTED = 24
 
@@ -33,7 +42,21 @@ def progress_bars(quiet: bool) -> Iterator[runner.Progress]:
         yield show
 
 
-def show_run(result: RunResult) -> None:
+def show(result: RunResult | StackResult | SearchResult) -> None:
+    if isinstance(result, StackResult):
+        bands = f"{counted(len(result.bands), 'band')}: {listing(result.bands, 40)}"
+        _print(bands, *(f"- {note}" for note in result.notes), "", f"Wrote {result.path}: {describe_grid(result.grid)}")
+    elif isinstance(result, SearchResult):
+        rows = ([i.path.stem, i.day, "" if i.cloud_cover is None else f"{i.cloud_cover:.0f}%"] for i in result.items)
+        _print_table(["Item", "Date", "Cloud"], rows)
+        _print(
+            f"Saved {counted(len(result.items), 'item')}. Give {result.folder} as the image, with the same --boundary."
+        )
+    else:
+        _show_run(result)
+
+
+def _show_run(result: RunResult) -> None:
     columns: dict[str, list[str]] = {}
     if isinstance(result, PredictResult):
         total = sum(area.pixels for area in result.areas)
@@ -49,6 +72,11 @@ def show_run(result: RunResult) -> None:
         columns["Objects"] = [f"{level.objects:,}" for level in result.levels]
         columns["Mean size, pixels"] = [f"{level.mean_size:,.0f}" for level in result.levels]
     lines = []
+    if isinstance(result, SelectResult):
+        columns["Selector"] = [found.name for found in result.selectors]
+        columns["Features"] = [str(found.count) for found in result.selectors]
+        columns["Kappa"] = [f"{found.kappa:.3f}" for found in result.selectors]
+        lines += [f"Kept: {', '.join(result.selectors[0].features)}", f"Classify with --method {result.recipe}"]
     if isinstance(result, TrainResult):
         accuracy = result.accuracy
         classes = [entry for entry in accuracy.classes if entry.value]
@@ -71,9 +99,9 @@ def show_inspection(inspection: Inspection) -> None:
     rows = [
         [
             band.name,
-            f"{listing(band.files, 1)}, band {band.position}",
+            f"{listing(band.files, 1)}, band {band.position}" if band.files else "filled in from other periods",
             f"{band.dark:.4g} to {band.bright:.4g}",
-            ("reflectance" if band.is_reflectance else "plain values")
+            ("reflectance" if band.is_reflectance else "decibels" if is_radar(band.name) else "plain values")
             + (f" (x {band.scale:.6g} {band.offset:+g})" if (band.scale, band.offset) != (1, 0) else ""),
         ]
         for band in inspection.bands

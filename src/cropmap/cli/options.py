@@ -10,7 +10,10 @@ import typer
 
 Command = Callable[..., None]
 
-Images = Annotated[list[str], typer.Argument(metavar="IMAGE...", help="Raster files or folders that form one scene.")]
+Images = Annotated[
+    list[str],
+    typer.Argument(metavar="IMAGE...", help="Rasters, folders, satellite products or STAC items that form one scene."),
+]
 Out = Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="The folder for the results.")]
 _LABELS = typer.Option("--labels", metavar="FILE", help="Polygons, points or a raster with the known classes.")
 Labels = Annotated[Path, _LABELS]
@@ -31,6 +34,10 @@ IMAGERY = [
     _option("Imagery", "sensor", str, "NAME", "A preset for band order and scale, such as sentinel-2 or metashape."),
     _option("Imagery", "scale", float, "FACTOR", "Multiplies stored values to give reflectance, such as 0.0001."),
     _option("Imagery", "offset", float, "NUMBER", "Added to the values: -1000 in counts, or -0.1 in reflectance."),
+    _option("Imagery", "dem", str, "FILE", "An elevation model whose name does not say so."),
+    _option("Imagery", "dates", str, "FROM/TO", "Use only images of these dates, such as 2026-04-01/2026-10-31."),
+    _option("Imagery", "composite", str, "HOW", "median, monthly or dates. By default up to six dates stay apart."),
+    _option("Imagery", "boundary", Path, "FILE", "Work only inside these polygons."),
 ]
 ENCODING = [_option("Labels", "encoding", str, "NAME", "The text encoding of a shapefile, such as GBK.")]
 LABELS = [
@@ -41,14 +48,16 @@ LABELS = [
     *ENCODING,
 ]
 TESTING = [_option("Labels", "test_labels", Path, "FILE", "Measure accuracy on these instead of cross-validating.")]
-METHOD = [
-    _option("Method", "method", str, "NAME|FILE", "One of `cropmap methods`, or your own recipe.", "auto"),
+METHOD = [_option("Method", "method", str, "NAME|FILE", "One of `cropmap methods`, or your own recipe.")]
+EFFORT = [
     _option("Method", "seed", int, "N", "The same seed gives the same result.", 0),
     _option("Method", "quick", bool, "", "A smaller effort, for a first look.", False),
 ]
 RECIPE = [
     _option("Method", "features", str, "LIST", "Replaces the method's features, such as bands,ndvi or S8."),
     _option("Method", "settings", list[str], "KEY=VALUE", "Changes one recipe setting; repeatable.", flag="--set"),
+]
+OBJECTS = [
     _option("Objects", "segment_scale", str, "N[,N...]", "Larger gives larger objects. Chosen for you by default."),
     _option("Objects", "object_size", int, "PIXELS", "Finds the scale that gives objects of this mean size."),
 ]
@@ -62,6 +71,11 @@ RUNNING = [
     _option("Running", "overwrite", bool, "", "Replace the run in the output folder.", False),
     _option("Running", "quiet", bool, "", "Print nothing but errors.", False),
 ]
+SEARCH = [
+    _option("Search", "collection", str, "NAMES", "The catalogue's collections; sentinel-2-l2a by default."),
+    _option("Search", "max_cloud", float, "PERCENT", "Leave out items with more cloud than this."),
+    *RUNNING[1:],
+]
 
 
 def with_options(*groups: list[inspect.Parameter]) -> Callable[[Command], Command]:
@@ -72,7 +86,7 @@ def with_options(*groups: list[inspect.Parameter]) -> Callable[[Command], Comman
         def run(**options: Any) -> None:
             if "settings" in options:
                 options["settings"] = dict(map(_key_and_value, options["settings"] or []))
-            command(**options)
+            command(**{name: value for name, value in options.items() if value is not None})
 
         own = [p for p in inspect.signature(command).parameters.values() if p.kind != p.VAR_KEYWORD]
         parameters = own + [parameter for group in groups for parameter in group]

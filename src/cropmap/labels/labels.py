@@ -14,8 +14,8 @@ from cropmap.errors import CropmapError, counted, listing
 from cropmap.labels.legend import MAX_CLASSES, Legend, class_name, make_legend, positions_in
 from cropmap.labels.rasters import read_label_raster
 from cropmap.labels.vectors import Shapes, ShapeSource, read_shapes
+from cropmap.scene.finding import RASTER_SUFFIXES
 from cropmap.scene.grid import Grid
-from cropmap.scene.opening import RASTER_SUFFIXES
 from cropmap.scene.raster import open_dataset
 
 _BOOKKEEPING = re.compile(r"(ogc_)?fid|objectid|shape_(area|leng.*)|area(_.*)?|perimeter", re.IGNORECASE)

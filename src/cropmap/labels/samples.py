@@ -12,7 +12,7 @@ from cropmap.labels.burning import DISPUTED, FieldRaster
 from cropmap.labels.labels import Labels
 from cropmap.scene.grid import Window
 from cropmap.scene.scene import Scene, valid_pixels
-from cropmap.tiles.plan import tile_keys, tile_side, tiles_of
+from cropmap.tiles.plan import tile_keys, tile_side
 from cropmap.tiles.runner import Runner
 
 
@@ -64,7 +64,7 @@ def draw_samples(
 ) -> tuple[Samples, Census]:
     """About `per_class` pixels of each class, spread evenly over its fields, in squares of `clump` pixels."""
     raster = FieldRaster(labels)
-    tiles = raster.tiles_reached(tiles_of(scene.grid.window, tile_side(len(scene.bands))))
+    tiles = raster.tiles_reached(scene.grid.window.cut(tile_side(len(scene.bands))))
     draw = partial(_draw_from_tile, scene, raster, _sampling_rates(scene, labels, per_class), clump, seed)
     parts = list(runner.map("Reading labels", draw, tiles))
     drawn = [columns for tile, _ in parts for columns in tile]

@@ -36,6 +36,7 @@ class Forest(Learner):
     leaf_size: int = Field(default=1, ge=1, description="Fewest samples in a leaf.")
     max_depth: int = Field(default=0, ge=0, description="Most splits from root to leaf; 0 sets no limit.")
     bag: float = Field(default=1.0, gt=0, le=1, description="Size of each tree's bootstrap, as a share of the samples.")
+    max_bag: int = Field(default=0, ge=0, description="Most draws in a bootstrap; 0 sets no limit.")
     balance: bool = Field(
         default=True, description="Draw samples by area_weight; false draws all of them equally often."
     )
@@ -76,6 +77,7 @@ class Forest(Learner):
             chances, areas = samples.weights**self.area_weight, np.bincount(samples.classes, samples.weights)
             chances *= (areas**self.area_weight / np.bincount(samples.classes, chances))[samples.classes]
         size = max(round(self.bag * len(table)), min(len(table), _SMALLEST_BAG))
+        size = min(size, self.max_bag or size)
         tried = self.features_per_split * (table.shape[1] if self.features_per_split < 1 else 1)
         while True:
             tree = DecisionTreeClassifier(

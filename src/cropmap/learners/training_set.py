@@ -26,6 +26,12 @@ class TrainingSet:
     def class_count(self) -> int:
         return int(self.samples.classes.max()) + 1
 
+    def keeping(self, features: Array) -> "TrainingSet":
+        around = self.surroundings and replace(
+            self.surroundings, values=self.surroundings.values.take(features, axis=3)
+        )
+        return replace(self, table=self.table[features], surroundings=around)
+
     def scrambled(self, features: Array, rng: np.random.Generator) -> "TrainingSet":
         """With these features taken from other samples, to see how much a classifier needs them."""
         others = rng.permutation(len(self.samples))

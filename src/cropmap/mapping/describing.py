@@ -5,12 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from cropmap.arrays import rows_by_key
+from cropmap.features.catalogue import Catalogue
 from cropmap.features.feature_set import Feature, FeatureSet
 from cropmap.labels.samples import Samples
 from cropmap.learners.training_set import features_at
-from cropmap.mapping.model import Imagery, Signature
+from cropmap.mapping.model import Imagery, Signatures
+from cropmap.scene.bands import GRADIENTS
 from cropmap.scene.scene import Scene
 from cropmap.tiles.runner import Runner
+
+_INDICES_SHOWN = ("ndvi", "ndre", "lswi", "ngrdi")
 
 
 def describe_imagery(scene: Scene, options: dict[str, str]) -> Imagery:
@@ -18,17 +22,22 @@ def describe_imagery(scene: Scene, options: dict[str, str]) -> Imagery:
         files=[raster.name for raster in scene.rasters],
         options=options,
         is_reflectance=scene.is_reflectance,
+        unsure_of_offset=bool(scene.unsure_of_offset),
         ranges=scene.ranges,
         pixel_size=scene.grid.pixel_size,
         shape=scene.grid.window.shape,
+        season=scene.season,
     )
 
 
-def signatures(scene: Scene, samples: Samples, names: Sequence[str], runner: Runner) -> dict[str, Signature]:
-    plain = FeatureSet(bands=scene.bands, features=tuple(Feature(source=band) for band in scene.bands))
-    table = features_at(scene, plain, samples, runner)
-    quartiles = (np.percentile(table[:, own], [25, 50, 75], axis=1) for own in rows_by_key(samples.classes))
-    return {
-        name: Signature(low=low.tolist(), median=median.tolist(), high=high.tolist())
-        for name, (low, median, high) in zip(names, quartiles, strict=True)
-    }
+def signatures(scene: Scene, samples: Samples, names: Sequence[str], runner: Runner) -> Signatures:
+    bands = [band for band in scene.bands if band not in GRADIENTS]
+    # With an offset in doubt, the map is sound but the indices' values are not.
+    indices = [] if scene.unsure_of_offset else Catalogue(scene).available(_INDICES_SHOWN)
+    indices = [index for index in indices if index not in bands]
+    layers = FeatureSet(bands=scene.bands, features=tuple(Feature(source=layer) for layer in bands + indices))
+    table = features_at(scene, layers, samples, runner)
+    percentiles = (np.percentile(table[:, own], [5, 25, 50, 75, 95], axis=1) for own in rows_by_key(samples.classes))
+    return Signatures(
+        bands=bands, indices=indices, classes={n: own.tolist() for n, own in zip(names, percentiles, strict=True)}
+    )

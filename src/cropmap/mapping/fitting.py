@@ -9,7 +9,6 @@ import numpy as np
 
 from cropmap.arrays import Array
 from cropmap.errors import CropmapError, listing
-from cropmap.features.choosing import choose_features
 from cropmap.features.feature_set import DEFINITIONS_VERSION, FeatureSet
 from cropmap.labels.labels import Labels
 from cropmap.labels.parcels import Parcels
@@ -25,7 +24,7 @@ from cropmap.mapping.model import Evidence, Manifest, Model
 from cropmap.mapping.parcel_table import ParcelJob
 from cropmap.mapping.scoring import draw_test_samples, score_folds, score_test_samples
 from cropmap.mapping.units import prepare_units
-from cropmap.objects.feature_set import ObjectFeatures, choose_object_features
+from cropmap.objects.feature_set import ObjectFeatures
 from cropmap.objects.levels import Levels
 from cropmap.objects.zones import ParcelZones, Zones
 from cropmap.recipes.recipe import Recipe
@@ -63,7 +62,7 @@ class Fitted:
 
 def fit_model(job: Job, scratch: Path, runner: Runner) -> Fitted:
     labels, recipe = job.labels, job.recipe
-    features, feature_notes = _choose(job.scene, recipe)
+    features, feature_notes = recipe.choose_features(job.scene)
     scene = replace(job.scene, bands=features.bands)
     samples, census = draw_samples(scene, labels, runner, recipe.samples_per_class, recipe.learner.clump, job.seed)
     if parcel_zones := parcels_as_objects(scene, recipe, job.parcels):
@@ -92,9 +91,10 @@ def fit_model(job: Job, scratch: Path, runner: Runner) -> Fitted:
         accuracy = score_folds(scene, mappers, trained, samples, split, labels.legend, runner)
     findings, losses = final.classifier.findings, [loss for _, loss in trials]
     if findings.importance is None:
-        importance = {name: float(np.mean([loss[name] for loss in losses])) for name in (losses[0] if losses else ())}
+        units_kept = dict.fromkeys(final.features.importance_units if losses else ())
+        importance = {name: float(np.mean([loss.get(name, 0) for loss in losses])) for name in units_kept}
     else:
-        importance = dict(zip(features.names, findings.importance.tolist(), strict=True))
+        importance = dict(zip(final.features.names, findings.importance.tolist(), strict=True))
     notes = [*job.notes, *scene.notes, *labels.notes, *census.notes(labels.name), *(test.notes if test else ())]
     evidence = Evidence(
         labels=labels.name,
@@ -105,6 +105,9 @@ def fit_model(job: Job, scratch: Path, runner: Runner) -> Fitted:
         tuning=list(findings.curves),
         notes=notes + feature_notes,
     )
+    # A selection may leave bands that nothing needs, and a later image need not have those.
+    features = final.features if recipe.segments else final.features.with_fewest_bands()
+    scene = replace(scene, bands=features.bands)
     manifest = Manifest(
         recipe=recipe,
         seed=job.seed,
@@ -127,12 +130,6 @@ def parcels_as_objects(scene: Scene, recipe: Recipe, parcels: Parcels | None) ->
     if not parcels:
         raise CropmapError(f"The method '{recipe.name}' classifies parcels. Give their outlines with --parcels.")
     return ParcelZones(scene.grid, parcels)
-
-
-def _choose(scene: Scene, recipe: Recipe) -> tuple[FeatureSet | ObjectFeatures, list[str]]:
-    if recipe.unit == "pixel":
-        return choose_features(scene, recipe.features, recipe.radii)
-    return choose_object_features(scene, recipe.features)
 
 
 def _require_two_classes(labels: Labels, trained: Array, in_parcels: bool) -> None:
@@ -169,12 +166,17 @@ def _fit_all(
 
         data, rows = examples[number].data, examples[number].rows_of((everything, *folds)[number])
         learner = job.recipe.learner.for_validation() if number else job.recipe.learner
+        kept, selection = features, job.recipe.selection.for_validation() if number else job.recipe.selection
+        if selection.selector != "none" and len(rows.training):
+            columns = np.sort(selection.select(data, rows.training, job.seed))
+            kept, data = features.keeping([features.names[column] for column in columns]), data.keeping(columns)
+            tick(0)
         classifier = fit_subset(learner, data, rows.training, job.seed, lambda share: tick(0.95 * share))
         losses = {}
         if number and classifier.findings.importance is None:
-            losses = importance_of(classifier, features.importance_units, data, rows.held_out, job.seed)
+            losses = importance_of(classifier, kept.importance_units, data, rows.held_out, job.seed)
         tick(1)
-        return Member(job.recipe, features, classifier, data.class_count, examples[number].zones), losses
+        return Member(job.recipe, kept, classifier, data.class_count, examples[number].zones), losses
 
     runner.report(stage, 0, len(done))
     return list(runner.map("", fit, range(len(done))))
@@ -200,4 +202,4 @@ def _held_out_mappers(
                     wanted, objects_near(member.zones, on_parcels.parcels.geometries[sources == number])
                 )
         mappers.append(member.mapper(scene, runner, wanted))
-    return mappers, ParcelJob(on_parcels.parcels, sources, mappers) if on_parcels else None
+    return mappers, ParcelJob(on_parcels.parcels, sources, mappers, scene) if on_parcels else None

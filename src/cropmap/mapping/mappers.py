@@ -34,6 +34,10 @@ class Mapper(ABC):
         The bands span `covered`, which holds at least `window_to_read`.
         """
 
+    def read_and_predict_at(self, scene: Scene, rows: Array, cols: Array) -> Array:
+        needed = self.window_to_read(Window.around(rows, cols))
+        return self.predict_at(scene.read(needed), needed, rows, cols)
+
     def predict_at(self, bands: Array, covered: Window, rows: Array, cols: Array) -> Array:
         """The same for pixels in any order, with or without data."""
         window = Window.around(rows, cols)
@@ -96,8 +100,7 @@ class ResizingMapper(Mapper):
         rows, cols = np.nonzero(wanted)
         to_inner = ~self.inner_scene.grid.transform @ self.grid.transform
         cols, rows = (axis.astype(int) for axis in apply(to_inner, cols + window.left + 0.5, rows + window.top + 0.5))
-        needed = self.inner.window_to_read(Window.around(rows, cols))
-        return self.inner.predict_at(self.inner_scene.read(needed), needed, rows, cols)
+        return self.inner.read_and_predict_at(self.inner_scene, rows, cols)
 
 
 def classes_at(
@@ -106,7 +109,7 @@ def classes_at(
     """What each pixel would be mapped as by the mapper `chosen` for it; -1 where that gives no class."""
 
     def classify(own: Array) -> Array:
-        covered = mappers[0].window_to_read(Window.around(rows[own], cols[own]))
+        covered = Window.hull(mapper.window_to_read(Window.around(rows[own], cols[own])) for mapper in mappers)
         bands = scene.read(covered)
         found = np.empty(len(own), int)
         for near in rows_by_key(tile_keys(rows[own], cols[own], _CLUSTER_SIDE) * len(mappers) + chosen[own]):

@@ -8,6 +8,7 @@ from cropmap.errors import CropmapError, listing
 from cropmap.mapping.model import Imagery, Manifest
 from cropmap.scene import bands as vocabulary
 from cropmap.scene.grid import Grid, describe_length
+from cropmap.scene.offsets import offset_error
 from cropmap.scene.scene import Scene
 
 # Light and season change brightness by less than this; the usual scales (1, 255, 10000, 32768) differ by more.
@@ -22,19 +23,27 @@ _MOST_REDUCTION = 16.0
 
 def match_scene(scene: Scene, manifest: Manifest, stated: set[str]) -> Scene:
     """The scene with just the model's bands. `stated` names the imagery options that the user gave."""
-    if missing := [band for band in manifest.features.bands if band not in scene.bands]:
+    if scene.season and not manifest.imagery.season and "composite" not in stated:
+        raise CropmapError(
+            "The model was trained on one date, but these images have several. Choose one with --dates, "
+            "or give --composite median."
+        )
+    absent = (band for band in manifest.features.bands if band not in scene.readable)
+    if missing := dict.fromkeys(vocabulary.ELEVATION if band in vocabulary.GRADIENTS else band for band in absent):
         raise CropmapError(
             f"The model needs the band{'s' * (len(missing) > 1)} {listing(missing)}, but the image has only "
             f"{listing(scene.bands, 15)}. Add the missing file, or name the bands in order with --bands."
             + _reminder(manifest.imagery)
         )
     scene = replace(scene, bands=manifest.features.bands)
-    bands = [band for band in scene.bands if band not in vocabulary.NOT_REFLECTANCE]
+    bands = [band for band in scene.bands if vocabulary.is_reflective(band)]
     if bands:
         then, now = (np.array([ranges[band] for band in bands]).T for ranges in (manifest.imagery.ranges, scene.ranges))
         if not (manifest.imagery.is_reflectance and scene.is_reflectance):
             _check_scale(then, now, manifest.imagery, "scale" in stated)
         elif "offset" not in stated:
+            if scene.unsure_of_offset and not manifest.imagery.unsure_of_offset and then[0].min() < 0.09:
+                raise offset_error(scene.unsure_of_offset, "it may not match the training image")
             _check_offset(then, now, manifest.imagery)
     return scene
 

@@ -14,7 +14,6 @@ from cropmap.objects.zones import Zones
 from cropmap.recipes.recipe import Recipe
 from cropmap.scene.grid import Window
 from cropmap.scene.scene import Scene, valid_pixels
-from cropmap.tiles.plan import tiles_of
 from cropmap.tiles.runner import Runner
 
 
@@ -93,5 +92,5 @@ def _pool(scene: Scene, pixels: PixelMapper, into: ObjectMapper, runner: Runner)
         present, owners = np.unique(ids[wanted], return_inverse=True)
         return present, np.array([np.bincount(owners, row) for row in pixels.predict(bands, covered, tile, wanted)])
 
-    for found in filter(None, runner.map("Pooling", add_up, tiles_of(scene.grid.window, pixels.tile_side))):
+    for found in filter(None, runner.map("Pooling", add_up, scene.grid.window.cut(pixels.tile_side))):
         into.add(*found)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, Self
 
+import numpy as np
 from pydantic import BaseModel, Field, PositiveFloat, model_validator
 
 from cropmap.arrays import Array
@@ -12,6 +13,7 @@ from cropmap.learners.base import Classifier
 from cropmap.objects.feature_set import ObjectFeatures
 from cropmap.objects.segmenter import Scale, Segmenter
 from cropmap.recipes.recipe import Recipe
+from cropmap.scene.seasons import Season
 from cropmap.validation.curves import Curve
 from cropmap.validation.metrics import Accuracy
 
@@ -25,23 +27,30 @@ class Imagery(BaseModel):
     options: dict[str, str]
     """How the user asked for it to be read."""
     is_reflectance: bool
+    unsure_of_offset: bool
     ranges: dict[str, tuple[float, float, float]]
     pixel_size: tuple[PositiveFloat, PositiveFloat] | None
     shape: tuple[int, int]
+    season: Season | None
 
 
-class Signature(BaseModel):
-    """A class's quartiles in each of the model's bands."""
+class Signatures(BaseModel):
+    bands: list[str]
+    indices: list[str]
+    classes: dict[str, list[list[float]]] = Field(min_length=1)
+    """Each class's percentiles 5, 25, 50, 75 and 95, each over the bands and then the indices."""
 
-    low: list[float]
-    median: list[float]
-    high: list[float]
+    @model_validator(mode="after")
+    def _is_rectangular(self) -> Self:
+        if any(np.shape(rows) != (5, len(self.bands) + len(self.indices)) for rows in self.classes.values()):
+            raise ValueError("its signatures do not fit its bands")
+        return self
 
 
 class Evidence(BaseModel):
     labels: str
     accuracy: Accuracy
-    signatures: dict[str, Signature]
+    signatures: Signatures
     importance: dict[str, float]
     importance_measure: Literal["held-out probability", "mean decrease in accuracy"]
     tuning: list[Curve]

@@ -13,7 +13,8 @@ from cropmap.labels.legend import MapClass
 from cropmap.labels.parcels import Parcels
 from cropmap.labels.vectors import Shapes
 from cropmap.mapping.mappers import Mapper, most_probable
-from cropmap.scene.grid import Grid, Window
+from cropmap.scene.grid import Window
+from cropmap.scene.scene import Scene
 from cropmap.tiles.vector_writer import Columns, VectorWriter, unused_name
 
 FROM_MAP, WITHHELD = -1, -2
@@ -25,11 +26,11 @@ class ParcelJob:
     parcels: Parcels
     sources: Array
     """For each parcel: FROM_MAP, WITHHELD, or which of the mappers never saw its label."""
-    mappers: Sequence[Mapper] = ()
+    mappers: Sequence[Mapper]
+    scene: Scene
+    """With the mappers' bands."""
 
-    def sum_tile(
-        self, grid: Grid, bands: Array, covered: Window, tile: Window, valid: Array, probabilities: Array
-    ) -> tuple[Array, Array]:
+    def sum_tile(self, tile: Window, valid: Array, probabilities: Array) -> tuple[Array, Array]:
         """The parcels in a tile and their (parcels, 2, classes) sums, given the map's probabilities where `valid`."""
         positions, owners = self.parcels.pixels(tile)
         has_data = valid.ravel()[positions]
@@ -38,7 +39,8 @@ class ParcelJob:
         for number, mapper in enumerate(self.mappers):
             if (held_out := self.sources[owners] == number).any():
                 rows, cols = np.divmod(positions[held_out], tile.shape[1])
-                own[:, held_out] = mapper.predict_at(bands, covered, rows + tile.top, cols + tile.left)
+                own[:, held_out] = mapper.read_and_predict_at(self.scene, rows + tile.top, cols + tile.left)
+        grid = self.scene.grid
         outputs, _ = most_probable(own)
         ground = (grid.pixel_areas(tile).ravel()[positions] / 1e4 if grid.crs else 1.0) * (outputs >= 0)
         present, index = np.unique(owners, return_inverse=True)

@@ -36,8 +36,10 @@ class Preview:
 
 def display_bands(bands: Sequence[str]) -> list[str]:
     """True colour, else colour infrared, else three bands spread over those there are."""
+    periods = vocabulary.periods_of(bands)
+    available = vocabulary.in_period(bands, periods[len(periods) // 2] if periods else "")
     for roles in (("red", "green", "blue"), ("nir", "red", "green")):
-        found = [band for role in roles if (band := vocabulary.find(role, bands))]
+        found = [available[band] for role in roles if (band := vocabulary.find(role, list(available)))]
         if len(found) == 3:
             return found
     return [bands[index] for index in (0, len(bands) // 2, -1)]

@@ -14,7 +14,7 @@ from cropmap.tiles.runner import Runner
 from cropmap.validation.folds import Fold
 from cropmap.validation.metrics import confusion, macro_f1
 
-_SCOUT = Forest(trees=12, thresholds="random", features_per_split=0.2, bag=1e-9)
+_SCOUT = Forest(trees=12, thresholds="random", features_per_split=0.2, max_bag=2000)
 _MOST_FOLDS_ASKED = 5
 # Labels are drawn inside fields and so cannot show objects that spill over a border. A near tie goes to the finer.
 _TIE = 0.01

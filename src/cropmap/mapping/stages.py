@@ -14,8 +14,7 @@ from cropmap.mapping.model import Manifest
 from cropmap.mapping.parcel_table import ParcelJob
 from cropmap.mapping.preview import Preview
 from cropmap.scene.grid import Window
-from cropmap.scene.scene import Scene, no_data_error, valid_pixels
-from cropmap.tiles.plan import tiles_of
+from cropmap.scene.scene import Scene, valid_pixels
 from cropmap.tiles.runner import Runner
 from cropmap.tiles.writer import TileWriter, class_raster
 
@@ -50,7 +49,7 @@ def map_scene(
     """Write the map and its confidence."""
     legend = manifest.legend
     preview = Preview(scene.grid, scene.bands)
-    tiles = tiles_of(scene.grid.window, mapper.tile_side)
+    tiles = scene.grid.window.cut(mapper.tile_side)
     totals = np.zeros((2, len(legend)))
     parcel_sums = np.zeros((len(parcels.sources) if parcels else 0, 2, len(manifest.trained)))
     with (
@@ -67,7 +66,7 @@ def map_scene(
                 if result.parcel_sums:
                     parcel_sums[result.parcel_sums[0]] += result.parcel_sums[1]
         if not totals.any():
-            raise no_data_error()
+            raise scene.no_data_error()
         list(runner.map("Writing", TileWriter.finish, [sureness, classes]))
     areas = (
         ClassArea(entry.value, entry.name, round(pixels), square_metres / 1e4 if scene.grid.crs else None)
@@ -87,7 +86,7 @@ def _map_tile(
     if not valid.any():
         return None
     probabilities = mapper.predict(bands, covered, tile, valid)
-    parcel_sums = parcels.sum_tile(scene.grid, bands, covered, tile, valid, probabilities) if parcels else None
+    parcel_sums = parcels.sum_tile(tile, valid, probabilities) if parcels else None
     outputs, best = most_probable(probabilities)
     if not (classified := outputs >= 0).all():
         valid[valid], outputs, best = classified, outputs[classified], best[classified]

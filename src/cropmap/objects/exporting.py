@@ -16,7 +16,7 @@ from cropmap.objects.measuring import Batch, measure, plan_batches
 from cropmap.objects.zones import Zones
 from cropmap.scene.grid import apply
 from cropmap.scene.scene import Scene
-from cropmap.tiles.plan import tile_side, tiles_of
+from cropmap.tiles.plan import tile_side
 from cropmap.tiles.runner import Runner
 from cropmap.tiles.vector_writer import Columns, VectorWriter
 from cropmap.tiles.writer import TileWriter
@@ -25,7 +25,7 @@ from cropmap.tiles.writer import TileWriter
 def write_ids(path: Path, levels: Sequence[Segments], runner: Runner) -> None:
     """One band for each level."""
     grid, names = levels[0].grid, [f"scale {segments.scale:g}" for segments in levels]
-    tiles = tiles_of(grid.window, tile_side(len(levels)))
+    tiles = grid.window.cut(tile_side(len(levels)))
     with closing(TileWriter(path, grid, "uint32", 0, names, "nearest")) as writer:
         read = runner.map("Writing objects", lambda tile: np.stack([zones.read(tile) for zones in levels]), tiles)
         for tile, ids in zip(tiles, read, strict=True):

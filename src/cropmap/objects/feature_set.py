@@ -1,6 +1,6 @@
 """Which features are measured on objects, and their names."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Literal, Self
 
@@ -8,10 +8,11 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, model_validator
 
 from cropmap.errors import CropmapError, listing
-from cropmap.features.choosing import SETS, band_or_index, how_to_name, spread_over, usable_indices
-from cropmap.features.indices import check_computable
+from cropmap.features.catalogue import Catalogue, spread_over
+from cropmap.features.greys import usual_range
+from cropmap.features.indices import NORMALISED_DIFFERENCES
+from cropmap.features.layers import Layers
 from cropmap.objects.geometry import MEASURES
-from cropmap.objects.segmenter import usual_range
 from cropmap.objects.texture import DIRECTIONS, GREYS, STATISTICS
 from cropmap.scene.scene import Scene
 
@@ -29,8 +30,9 @@ SCHEMES = {
 _PER_DIRECTION = "texture-directions"
 # A pixel recipe works on objects too, with the nearest thing that they have.
 _ALIASES = SCHEMES | {"bands": "spectral", "context": "texture", _PER_DIRECTION: f"texture {_PER_DIRECTION}"}
-_INDEX_SETS = SETS | {
-    "indices": ("ndvi", "ndre", "gndvi", "rvi", "nirgr", "dvi", "dvigre", "mswi", "osavi", "ipvi", "evi", "bi")
+_INDEX_SETS = {
+    "differences": NORMALISED_DIFFERENCES,
+    "indices": ("ndvi", "ndre", "gndvi", "rvi", "nirgr", "dvi", "dvigre", "mswi", "osavi", "ipvi", "evi", "bi"),
 }
 _MOST_TEXTURE_BANDS = 24
 _GREY_MARGIN = 0.25
@@ -48,18 +50,57 @@ class ObjectFeatures(BaseModel):
     """For each band with texture, the value of grey level 0 and the step to the next."""
     per_direction: bool
     geometry: bool
+    formulas: dict[str, str]
+    kept: tuple[str, ...] = ()
+    """The features to give out of those measured; all where there are none."""
 
     @model_validator(mode="after")
     def _is_computable(self) -> Self:
-        check_computable([*self.indices, *self.greys], self.bands)
+        self.layers.behind(self.indices)
+        if not set(self.greys) <= set(self.bands):
+            raise ValueError("it measures texture on a band that it does not read")
         return self
 
     def __len__(self) -> int:
         return len(self.groups)
 
+    @property
+    def layers(self) -> Layers:
+        return Layers(self.bands, self.formulas)
+
+    @property
+    def halo(self) -> int:
+        return 0
+
     @cached_property
     def groups(self) -> dict[str, str]:
         """Each feature's group, by its name, in the order of the table."""
+        return {name: group for name, group in self._measured() if not self.kept or name in self.kept}
+
+    @cached_property
+    def rows_kept(self) -> list[int]:
+        rows = {name: row for row, (name, _) in enumerate(self._measured())}
+        return [rows[name] for name in self.groups]
+
+    def keeping(self, names: Collection[str]) -> "ObjectFeatures":
+        """Only these features, in their present order. What none of them needs is no longer measured."""
+        groups = {self.groups[name] for name in names}
+        return ObjectFeatures(
+            bands=self.bands,
+            spectral="spectral" in groups,
+            indices=tuple(name for name in self.indices if name in names),
+            greys={band: own for band, own in self.greys.items() if any(n.startswith(f"{band}_glcm_") for n in names)},
+            per_direction=self.per_direction,
+            geometry="geometry" in groups,
+            formulas=self.formulas,
+            kept=tuple(names),
+        )
+
+    def with_fewest_bands(self) -> Self:
+        """Brightness and the segmentation take all of them."""
+        return self
+
+    def _measured(self) -> list[tuple[str, str]]:
         moments = [f"{band}_{statistic}" for statistic in ("mean", "sd") for band in self.bands]
         views = ["", *(f"_{angle}" for angle in DIRECTIONS if self.per_direction)]
         names = (
@@ -68,7 +109,7 @@ class ObjectFeatures(BaseModel):
             [f"{band}_glcm_{statistic}{view}" for band in self.greys for view in views for statistic in STATISTICS],
             ["area", *MEASURES] if self.geometry else [],
         )
-        return {name: group for group, own in zip(GROUPS, names, strict=True) for name in own}
+        return [(name, group) for group, own in zip(GROUPS, names, strict=True) for name in own]
 
     @property
     def names(self) -> list[str]:
@@ -83,19 +124,19 @@ def choose_object_features(scene: Scene, wanted: Sequence[str]) -> tuple[ObjectF
     """The features, and notes on what was left out. A group gives what it can; a named index must exist."""
     typed = [name.strip().casefold() for name in wanted]
     names = [part for name in typed for part in (_ALIASES[name].split() if name in _ALIASES else [name])]
-    indices, notes = [], []
+    catalogue, indices = Catalogue(scene), []
     for name in names:
         if name in _INDEX_SETS:
-            usable, skipped = usable_indices(scene, _INDEX_SETS[name])
-            indices += usable
-            notes += skipped
+            indices += catalogue.available(_INDEX_SETS[name])
         elif name not in (*GROUPS, _PER_DIRECTION):
-            indices.append(band_or_index(scene, name, ["S1 to S8", *GROUPS, _PER_DIRECTION]))
+            indices += catalogue.required(name, ["S1 to S8", *GROUPS, _PER_DIRECTION])
+    notes = catalogue.notes
     textured = spread_over(scene.bands, _MOST_TEXTURE_BANDS) if "texture" in names else []
     if 0 < len(textured) < len(scene.bands):
         notes.append(f"Texture was measured on {len(textured)} bands, spread over the {len(scene.bands)}.")
     features = ObjectFeatures(
-        bands=scene.bands,
+        bands=tuple(dict.fromkeys([*scene.bands, *catalogue.layers.behind(indices)])),
+        formulas=catalogue.formulas,
         spectral="spectral" in names,
         indices=tuple(dict.fromkeys(indices)),
         greys={band: _grey_levels(scene, band) for band in textured},
@@ -103,7 +144,7 @@ def choose_object_features(scene: Scene, wanted: Sequence[str]) -> tuple[ObjectF
         geometry="geometry" in names,
     )
     if not len(features):
-        raise CropmapError(f"The features {listing(wanted)} give nothing for this image. {how_to_name(scene)}")
+        raise CropmapError(f"The features {listing(wanted)} give nothing for this image. {catalogue.how_to_name}")
     return features, notes
 
 

@@ -24,7 +24,7 @@ from cropmap.objects.merging import (
     pixel_objects,
 )
 from cropmap.scene.grid import Window
-from cropmap.tiles.plan import tile_keys, tiles_of
+from cropmap.tiles.plan import tile_keys
 
 # Small enough for the processor's cache.
 PIECE = 128
@@ -54,7 +54,7 @@ def merge_window(levels: Array, valid: Array, window: Window, whole: Window, cri
     entries = np.full(window.shape, -1, np.int32)
     tree = MergeTree.unmerged(int(valid.sum()))
     frontiers, first = [], 0
-    for piece in tiles_of(window, PIECE):
+    for piece in window.cut(PIECE):
         own = piece.within(window)
         graph = _pixel_graph(levels[:, *own], valid[own], piece, first, criterion)
         entries[own][valid[own]] = graph.numbers

@@ -19,8 +19,8 @@ from cropmap.objects.merging import Criterion, MergeTree, cut
 from cropmap.objects.segmenter import Segmenter
 from cropmap.objects.zones import Zones
 from cropmap.scene.grid import Grid, Window
-from cropmap.scene.scene import Scene, no_data_error
-from cropmap.tiles.plan import tile_side, tiles_of
+from cropmap.scene.scene import Scene
+from cropmap.tiles.plan import tile_side
 from cropmap.tiles.runner import Runner
 
 _BLOCKS_CACHED = 12
@@ -76,7 +76,7 @@ class Segments(Zones):
 
     def read(self, window: Window) -> Array:
         ids = np.zeros(window.shape, np.uint32)
-        for block in tiles_of(window.snapped(self._hierarchy.side).overlap(self.grid.window), self._hierarchy.side):
+        for block in window.snapped(self._hierarchy.side).overlap(self.grid.window).cut(self._hierarchy.side):
             if block in self._first and (part := block.overlap(window)).size:
                 starts, values = self._runs(block)
                 rows, cols = part.within(block)
@@ -107,7 +107,7 @@ def build_hierarchy(
 ) -> Hierarchy:
     whole, criterion = scene.grid.window, segmenter.criterion(coarsest)
     side = tile_side(len(scene.bands), doubled=whole.size > _SMALL_SCENE)
-    blocks, folder = tiles_of(whole, side), Path(tempfile.mkdtemp(dir=scratch))
+    blocks, folder = whole.cut(side), Path(tempfile.mkdtemp(dir=scratch))
     merged = runner.map("Segmenting", partial(_merge_block, scene, segmenter, criterion, finest, folder), blocks)
     files: dict[Window, Path] = {}
     sizes: list[int] = []
@@ -121,7 +121,7 @@ def build_hierarchy(
 
     crossing = _merge_frontiers(rows_of_frontiers(), whole, criterion)
     if not files:
-        raise no_data_error()
+        raise scene.no_data_error()
     return Hierarchy(scene.grid, side, files, crossing, sum(sizes))
 
 

@@ -5,15 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from cropmap.arrays import Array, kernel
-from cropmap.features.indices import INDICES
+from cropmap.features.greys import quantise
 from cropmap.objects.feature_set import ObjectFeatures
 from cropmap.objects.geometry import measure_shapes
-from cropmap.objects.segmenter import quantise
 from cropmap.objects.texture import GREYS, Cooccurrence
 from cropmap.objects.zones import END, ROW, START, ZONE, Zones, runs_of
 from cropmap.scene.grid import Window
 from cropmap.scene.scene import Scene, valid_pixels
-from cropmap.tiles.plan import pixels_by_tile, tile_side, tiles_of
+from cropmap.tiles.plan import pixels_by_tile, tile_side
 from cropmap.tiles.runner import Runner
 
 
@@ -41,7 +40,7 @@ def plan_batches(scene: Scene, zones: Zones, wanted: Array | None = None) -> lis
     ids = ids[zones.boxes[ids, 2] > 0]
     boxes = zones.boxes[ids]
     large = (boxes[:, 2:] - boxes[:, :2]).max(axis=1) > side
-    batches = [Batch(ids[[n]], tiles_of(Window(*boxes[n].tolist()), side)) for n in np.flatnonzero(large)]
+    batches = [Batch(ids[[n]], Window(*boxes[n].tolist()).cut(side)) for n in np.flatnonzero(large)]
     ids, boxes = ids[~large], boxes[~large]
     for own in pixels_by_tile(boxes[:, 0], boxes[:, 1], side):
         batches.append(
@@ -94,7 +93,7 @@ def measure(scene: Scene, zones: Zones, features: ObjectFeatures, batch: Batch) 
         rows.append(texture[present].reshape(len(pixels), -1).T)
     if features.geometry:
         rows += [pixels * _pixel_area(scene, windows[len(windows) // 2]), measure_shapes(runs, starts).T]
-    return Measured(batch.ids[present], np.vstack(rows, dtype=np.float32), pixels)
+    return Measured(batch.ids[present], np.vstack(rows, dtype=np.float32)[features.rows_kept], pixels)
 
 
 def _nothing(features: ObjectFeatures) -> Measured:
@@ -122,7 +121,7 @@ def _spectral_rows(features: ObjectFeatures, means: Array, mean_squares: Array) 
         max_diff = np.divide(np.ptp(means, axis=0), brightness, np.zeros_like(brightness), where=brightness != 0)
         rows += [means, np.sqrt(np.maximum(mean_squares - means**2, 0)), brightness, max_diff]
     layers = dict(zip(features.bands, means, strict=True))
-    return rows + [layers[name] if name in layers else INDICES[name].compute(layers) for name in features.indices]
+    return rows + [features.layers.compute(name, layers) for name in features.indices]
 
 
 def _pixel_area(scene: Scene, window: Window) -> float:

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field, PositiveFloat
 
 from cropmap.arrays import Array
 from cropmap.errors import CropmapError, listing
+from cropmap.features.greys import quantise, usual_range
 from cropmap.objects.merging import Criterion
 from cropmap.scene import bands as vocabulary
 from cropmap.scene.grid import Window
@@ -15,8 +16,6 @@ from cropmap.settings import Settings
 
 MAX_LEVELS = 16
 _STEPS_PER_LEVEL = 4
-# Not a half, on which whole-number images would land exactly and round by the last bit of their scale factor.
-_ROUNDING = 0.4871
 # Glint may lie far outside the usual range. It stands out just as well from here.
 _LOWEST, _HIGHEST = -255 * _STEPS_PER_LEVEL, 3 * 255 * _STEPS_PER_LEVEL
 
@@ -55,9 +54,10 @@ class Segmenter(BaseModel):
     def for_scene(cls, scene: Scene, settings: Segmentation) -> "Segmenter":
         weights = dict.fromkeys(scene.bands, 1.0)
         for name, _, weight in (entry.rpartition(":") for entry in settings.band_weights):
-            if not (band := vocabulary.find(vocabulary.normalise(name) or name.strip().casefold(), scene.bands)):
+            name = vocabulary.normalise(name) or name.strip().casefold()
+            if not (named := [band for band in scene.bands if name in (band, vocabulary.split(band)[0])]):
                 raise CropmapError(f"band_weights names '{name}', but the bands are {listing(scene.bands, 15)}.")
-            weights[band] = float(weight)
+            weights |= dict.fromkeys(named, float(weight))
         if not (total := sum(weights.values())):
             raise CropmapError("band_weights gives every band the weight 0. Leave at least one above it.")
         bands = {}
@@ -78,17 +78,3 @@ class Segmenter(BaseModel):
             layer = values[scene.bands.index(name)]
             into[:] = quantise(layer, band.dark, band.span / (255 * _STEPS_PER_LEVEL), _LOWEST, _HIGHEST)
         return levels, valid_pixels(values)
-
-
-def usual_range(scene: Scene, band: str) -> tuple[float, float]:
-    """Where a band's usual values start, and how far they reach."""
-    dark, _, bright = scene.ranges[band]
-    return dark, bright - dark or abs(bright) or 1.0
-
-
-def quantise(layer: Array, start: float, step: float, lowest: int, highest: int) -> Array:
-    """Whole steps from `start`, as floats; `lowest` where there is no data."""
-    steps = layer - np.float32(start)
-    steps *= np.float32(1 / step)
-    steps += np.float32(_ROUNDING)
-    return np.floor(np.fmin(np.fmax(steps, lowest, out=steps), highest, out=steps), out=steps)

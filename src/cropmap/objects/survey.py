@@ -13,8 +13,7 @@ from cropmap.objects.graph import MergedWindow, merge_window
 from cropmap.objects.merging import cut
 from cropmap.objects.segmenter import Segmenter
 from cropmap.scene.grid import Window
-from cropmap.scene.scene import Scene, no_data_error
-from cropmap.tiles.plan import scattered_tiles
+from cropmap.scene.scene import Scene
 from cropmap.tiles.runner import Runner
 from cropmap.validation.curves import Curve
 
@@ -41,7 +40,7 @@ class Survey:
         self._weights = segmenter.criterion(1).band_weights
         self._windows: list[tuple[Array, MergedWindow]] = []
         self.pixels = 0
-        tiles = scattered_tiles(scene.grid.window, side)
+        tiles = scene.grid.window.scattered(side)
         while tiles and self.pixels < 0.8 * pixels:
             wanted = -(-(pixels - self.pixels) // side**2)
             self._windows += [
@@ -50,7 +49,7 @@ class Survey:
             self.pixels = sum(len(merged.tree.heights) for _, merged in self._windows)
             tiles = tiles[wanted:]
         if not self.pixels:
-            raise no_data_error()
+            raise scene.no_data_error()
         heights = np.concatenate([merged.tree.heights for _, merged in self._windows])
         order = np.argsort(heights)[: np.isfinite(heights).sum()]
         self._heights = heights[order]

@@ -8,7 +8,7 @@ import numpy as np
 from cropmap.arrays import Array, kernel
 from cropmap.labels.parcels import Parcels
 from cropmap.scene.grid import Grid, Window
-from cropmap.tiles.plan import pixels_by_tile, tiles_of
+from cropmap.tiles.plan import pixels_by_tile
 
 # A run is one zone's stretch of one row: columns [START, END).
 ZONE, ROW, START, END = range(4)
@@ -37,7 +37,7 @@ class Zones(ABC):
         """Top, left, bottom and right of each id; bottom is 0 for one that has no pixel."""
         boxes = np.zeros((self.count + 1, 4), np.int32)
         boxes[:, :2] = np.iinfo(np.int32).max
-        for tile in tiles_of(self.grid.window, _SIDE):
+        for tile in self.grid.window.cut(_SIDE):
             _widen(boxes, runs_of(self.read(tile), tile.top, tile.left))
         return boxes
 

@@ -77,9 +77,18 @@ def _changed(recipe: Recipe, key: str, value: Any) -> Recipe:
     table, _, name = matches[0].rpartition(".")
     holder = content[table] if table else content
     if isinstance(holder[name], tuple) and not isinstance(value, tuple | list):
-        value = [part.strip(" \"'") for part in str(value).strip("[] ").split(",") if part.strip()]
+        value = _split_list(str(value))
     holder[name] = value
     return _checked(content, f"The setting {key}={value}")
+
+
+def _split_list(text: str) -> list[str]:
+    """At the commas outside brackets, since those inside belong to a formula."""
+    parts, depth = [""], 0
+    for letter in text.strip("[] "):
+        depth += (letter == "(") - (letter == ")")
+        parts[-1:] = [parts[-1], ""] if letter == "," and not depth else [parts[-1] + letter]
+    return [part.strip(" \"'") for part in parts if part.strip()]
 
 
 def _checked(content: dict[str, Any], subject: str) -> Recipe:

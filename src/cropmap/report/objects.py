@@ -12,7 +12,6 @@ from cropmap.objects.hierarchy import Segments
 from cropmap.report import charts, pictures
 from cropmap.scene.grid import Window
 from cropmap.scene.scene import Scene
-from cropmap.tiles.plan import scattered_tiles
 
 _SIDE = 256
 _PLACES_TRIED = 24
@@ -38,7 +37,7 @@ def _busiest_window(segments: Segments, typical_size: float) -> Window:
     whole = segments.grid.window
     side = int(np.clip(8 * typical_size**0.5 // _SIDE * _SIDE, _SIDE, 4 * _SIDE))
     counts: dict[Window, int] = {}
-    for tile in scattered_tiles(whole, side):
+    for tile in whole.scattered(side):
         window = Window(tile.bottom - side, tile.right - side, tile.bottom, tile.right).overlap(whole)
         ids: Array = segments.read(window)
         if ids.any():

@@ -16,7 +16,7 @@ from cropmap.objects.feature_set import GROUPS, ObjectFeatures
 from cropmap.objects.hierarchy import Segments
 from cropmap.report import charts, pictures, wording
 from cropmap.report.objects import objects_content
-from cropmap.scene.bands import wavelength
+from cropmap.report.signatures import signature_content
 from cropmap.scene.scene import Scene
 from cropmap.version import __version__
 
@@ -61,7 +61,7 @@ def write_report(
         credits=section.scene.credits if section else [],
         elsewhere=section and not section.trained_here,
         notes=section.notes if section else evidence.notes,
-        signatures=_signature_chart(manifest),
+        signatures=signature_content(manifest),
         objects=objects,
         nested=False,
         tuning=[charts.curve_chart(curve) for curve in evidence.tuning if len(curve.x) > 1],
@@ -127,18 +127,3 @@ def _map_content(section: MapSection, manifest: Manifest) -> dict[str, Any]:
         "areas": sorted(zip((area.name for area in areas), sizes, strict=True), key=lambda entry: -entry[1]),
         "total": sum(sizes),
     }
-
-
-def _signature_chart(manifest: Manifest) -> charts.Chart | None:
-    bands, signatures = manifest.features.bands, manifest.evidence.signatures
-    # Elevation or radar on the same axis would flatten the spectrum.
-    shown = [index for index, band in enumerate(bands) if wavelength(band)] or list(range(len(bands)))
-    if len(shown) < 2:
-        return None
-    series = []
-    for entry in manifest.legend:
-        if signature := signatures.get(entry.name):
-            low, median, high = ([row[i] for i in shown] for row in (signature.low, signature.median, signature.high))
-            series.append(charts.Series(entry.name, entry.colour, median, (low, high)))
-    unit = "Reflectance" if manifest.imagery.is_reflectance else "Pixel value"
-    return charts.line_chart([bands[index] for index in shown], series, "Band", unit)

@@ -22,10 +22,11 @@ SPECTRUM = {
 ELEVATION = "elevation"
 ALPHA = "alpha"
 RADAR = ("vv", "vh", "hh", "hv")
-NOT_REFLECTANCE = ("thermal", "thermal2", *RADAR, ELEVATION)
+GRADIENTS = ("gradient_east", "gradient_north")
+_THERMAL = ("thermal", "thermal2")
 QUALITY = ("scl", "qa60", "qapixel")
 
-_KNOWN = {*SPECTRUM, *NOT_REFLECTANCE, *QUALITY, ALPHA, "pan"}
+_KNOWN = {*SPECTRUM, *_THERMAL, *RADAR, ELEVATION, *QUALITY, ALPHA, "pan"}
 _ALIASES = {
     "rededge1": "rededge",
     "nearinfrared": "nir",
@@ -38,6 +39,9 @@ _ALIASES = {
     "panchromatic": "pan",
     "dem": ELEVATION,
     "srtm": ELEVATION,
+    "nasadem": ELEVATION,
+    "srtmgl1": ELEVATION,
+    "dtm": ELEVATION,
     "transparency": ALPHA,
 }
 # Too short to trust inside a file name, but clear as a band's whole name.
@@ -50,6 +54,8 @@ _PLACEHOLDER = re.compile(r"(band|layer|channel)\d*|gr[ae]y|undefined|")
 def normalise(text: str) -> str | None:
     """The standard name for a band's label; None for a placeholder such as "Band 3"."""
     label = " ".join(text.casefold().split())
+    if "@" in label:
+        return label
     compact = re.sub(r"[\W_]+", "", label)
     if _PLACEHOLDER.fullmatch(compact):
         return None
@@ -81,7 +87,40 @@ def is_code(name: str) -> bool:
     return bool(_CODE.fullmatch(name))
 
 
+def dated(band: str, period: str) -> str:
+    return f"{band}@{period}" if period else band
+
+
+def split(name: str) -> tuple[str, str]:
+    """A name such as red@may as its band and its period, which may be empty."""
+    band, _, period = name.partition("@")
+    return band, period
+
+
+def in_period(names: Iterable[str], period: str) -> dict[str, str]:
+    """The full names of the bands of this period, and of those that have none, by band."""
+    return {band: name for name in names for band, own in [split(name)] if own in ("", period)}
+
+
+def periods_of(names: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(period for name in names if (period := split(name)[1])))
+
+
+def is_radar(name: str) -> bool:
+    return split(name)[0].removesuffix("-ascending").removesuffix("-descending") in RADAR
+
+
+def sees_clouds(name: str) -> bool:
+    return not is_radar(name) and name not in (ELEVATION, *GRADIENTS)
+
+
+def is_reflective(name: str) -> bool:
+    """Whether this may be reflectance, to which a scale and an offset apply."""
+    return sees_clouds(name) and split(name)[0] not in _THERMAL
+
+
 def wavelength(name: str) -> float | None:
+    name = split(name)[0]
     if name in SPECTRUM:
         return SPECTRUM[name][0]
     found = _WAVELENGTH.fullmatch(name)

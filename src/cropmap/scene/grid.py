@@ -1,8 +1,9 @@
 """Pixel grids and windows on them."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +35,11 @@ class Window(NamedTuple):
         """The bounding box of a mask that has at least one true pixel."""
         return cls.around(np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0)))
 
+    @classmethod
+    def hull(cls, windows: Iterable["Window"]) -> "Window":
+        tops, lefts, bottoms, rights = zip(*windows, strict=True)
+        return cls(min(tops), min(lefts), max(bottoms), max(rights))
+
     @property
     def shape(self) -> tuple[int, int]:
         return max(self.bottom - self.top, 0), max(self.right - self.left, 0)
@@ -60,6 +66,22 @@ class Window(NamedTuple):
         """Where this window lies in an array that covers `outer`."""
         top, left, bottom, right = self.shifted(-outer.top, -outer.left)
         return slice(top, bottom), slice(left, right)
+
+    def cut(self, side: int) -> list["Window"]:
+        """The squares of a fixed lattice that meet this window, row by row and clipped to it."""
+        outer = self.snapped(side)
+        return [
+            Window(top, left, top + side, left + side).overlap(self)
+            for top in range(outer.top, outer.bottom, side)
+            for left in range(outer.left, outer.right, side)
+        ]
+
+    def scattered(self, side: int) -> list["Window"]:
+        """The same squares, in an order of which every beginning is spread over the window."""
+        tiles = self.cut(side)
+        # The R2 sequence gives neighbouring tiles very different ranks, starting from the middle.
+        rows, cols = (np.array(tiles)[:, :2] // side - np.add(self[:2], self[2:]) // (2 * side)).T
+        return [tiles[index] for index in np.argsort((rows * 0.7548776662 + cols * 0.5698402910) % 1, kind="stable")]
 
     def for_rasterio(self) -> RasterioWindow:
         return RasterioWindow(self.left, self.top, self.shape[1], self.shape[0])
@@ -96,7 +118,7 @@ class Grid:
     def to_pixels(self, x: Array, y: Array, crs: object) -> tuple[Array, Array]:
         """Fractional columns and rows of coordinates in `crs`; infinite where they cannot be projected."""
         if self.crs and crs and crs != self.crs:
-            x, y = pyproj.Transformer.from_crs(crs, self.crs, always_xy=True).transform(x, y)
+            x, y = _transformer(crs, self.crs).transform(x, y)
         with np.errstate(invalid="ignore"):
             return apply(~self.transform, x, y)
 
@@ -121,8 +143,13 @@ class Grid:
         """Metres of ground across and down the central pixel; None without georeferencing."""
         if not self.crs:
             return None
-        across, down = self._pixel_sides(np.array([self.width / 2]), np.array([self.height / 2]))
-        return float(np.linalg.norm(across)), float(np.linalg.norm(down))
+        across, down = self.row_pixel_sizes(np.array([(self.height - 1) / 2]))
+        return across.item(), down.item()
+
+    def row_pixel_sizes(self, rows: Array) -> tuple[Array, Array]:
+        """Metres of ground across and down the middle pixel of each row."""
+        across, down = self._pixel_sides(np.full(len(rows), self.width / 2), rows + 0.5)
+        return np.linalg.norm(across, axis=1), np.linalg.norm(down, axis=1)
 
     def pixel_areas(self, window: Window) -> Array:
         """Square metres of ground under each pixel, whatever the projection's distortion."""
@@ -149,7 +176,12 @@ class Grid:
     def _to_earth(self) -> pyproj.Transformer | None:
         """None for a local site grid, which is flat and has no place on the globe."""
         crs = pyproj.CRS(self.crs)
-        return pyproj.Transformer.from_crs(crs, _EARTH_CENTRED, always_xy=True) if crs.geodetic_crs else None
+        return _transformer(self.crs, _EARTH_CENTRED) if crs.geodetic_crs else None
+
+
+@lru_cache(64)
+def _transformer(source: object, target: object) -> pyproj.Transformer:
+    return pyproj.Transformer.from_crs(source, target, always_xy=True)
 
 
 def apply(transform: Affine, x: Array, y: Array) -> tuple[Array, Array]:

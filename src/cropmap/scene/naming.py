@@ -12,6 +12,7 @@ from cropmap.errors import CropmapError, counted, listing
 from cropmap.scene import bands
 from cropmap.scene.raster import Raster
 from cropmap.scene.sensors import Sensor, recognise
+from cropmap.scene.source import Source
 
 SKIP = "skip"
 _RGB = {ColorInterp.red, ColorInterp.green, ColorInterp.blue}
@@ -24,12 +25,36 @@ class NamedRaster:
     """Each band's position in the raster."""
     sensor: Sensor | None
 
+    @property
+    def source(self) -> Source:
+        return self.raster.source
+
 
 def name_bands(rasters: Sequence[Raster], given: Sequence[str] | None, sensor: Sensor | None) -> list[NamedRaster]:
+    """A product's bands and an elevation model keep their names; --bands and --sensor are for the other files."""
+    counted_in = len(given or ()) == sum(len(raster.data_bands) for raster in rasters)
+    settled, others = [], []
+    for raster in rasters:
+        by_name = raster.count == 1 and bands.ELEVATION in (raster.labels[0], bands.named_in(Path(raster.name).stem))
+        by_name = by_name and raster.labels[0] not in bands.SPECTRUM and not counted_in
+        if band := raster.source.band or (bands.ELEVATION if by_name else None):
+            settled.append(NamedRaster(raster, {band: 0}, raster.source.sensor))
+        else:
+            others.append(raster)
+    if given and not others:
+        return _name_plain_files(rasters, given, sensor)
+    return settled + _name_plain_files(others, given, sensor)
+
+
+def _name_plain_files(
+    rasters: Sequence[Raster], given: Sequence[str] | None, sensor: Sensor | None
+) -> list[NamedRaster]:
     found = _split_given(rasters, given) if given else _names_in_files(rasters)
     everything = {name for names in found for name in names if name}
     sensors = [
-        sensor or recognise([name for name in names if name], Path(raster.name).stem, everything)
+        sensor
+        or raster.source.sensor
+        or recognise([name for name in names if name], Path(raster.name).stem, everything)
         for raster, names in zip(rasters, found, strict=True)
     ]
     if sensor:
@@ -87,7 +112,10 @@ def _fill_from_preset(
 ) -> list[list[str | None]]:
     unnamed = [index for index, names in enumerate(found) if not any(names)]
     # One unnamed file per band is a stack in the order given.
-    stacks = [unnamed] if unnamed and all(len(found[index]) == 1 for index in unnamed) else [[i] for i in unnamed]
+    days = dict.fromkeys(rasters[index].source.day for index in unnamed)
+    stacks = [[index for index in unnamed if rasters[index].source.day == day] for day in days]
+    if any(len(found[index]) > 1 for index in unnamed):
+        stacks = [[index] for index in unnamed]
     filled = list(found)
     for stack in stacks:
         count = sum(len(found[index]) for index in stack)
@@ -108,7 +136,9 @@ def _stand_in_names(rasters: Sequence[Raster], found: list[list[str | None]]) ->
         peers = [
             index
             for index, other in enumerate(rasters)
-            if not any(found[index]) and other.grid.footprint_on(raster.grid) == raster.grid.window
+            if not any(found[index])
+            and other.source.day == raster.source.day
+            and other.grid.footprint_on(raster.grid) == raster.grid.window
         ]
         sizes = [len(found[index]) for index in peers]
         # Stacks of one size over the same ground look like dates or flights, which the scene will ask about.

@@ -1,11 +1,12 @@
-"""From the user's images to one scene: as bands where they differ, as a mosaic where they adjoin."""
+"""Opens the user's images as one scene."""
 
-import itertools
-import math
 import os
+import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TypedDict, Unpack
 
@@ -14,64 +15,89 @@ from rasterio.errors import NotGeoreferencedWarning
 
 from cropmap.errors import CropmapError, listing
 from cropmap.scene import bands as vocabulary
-from cropmap.scene.grid import Grid, Window
-from cropmap.scene.naming import NamedRaster, name_bands
-from cropmap.scene.piece import Layer, Piece
-from cropmap.scene.radiometry import calibrate
-from cropmap.scene.raster import Image, Raster
+from cropmap.scene.assembly import assemble
+from cropmap.scene.dates import DateRange
+from cropmap.scene.finding import Images, find_sources
+from cropmap.scene.naming import name_bands
+from cropmap.scene.raster import Raster
 from cropmap.scene.scene import Scene
+from cropmap.scene.seasons import COMPOSITES, Season
 from cropmap.scene.sensors import sensor_named
+from cropmap.scene.source import Source
 
-Images = Image | Sequence[Image]
-
-RASTER_SUFFIXES = (".tif", ".tiff", ".jp2", ".img", ".vrt", ".png", ".jpg", ".jpeg", ".bsq", ".bil", ".bip", ".dat")
 MAX_BANDS = 2000
-MAX_PIXELS = 10**12
 _BLOCK_CACHE = 128 * 2**20
 _STRIP_ROWS_CACHED = 1400
+# macOS allows a process 256 open files, and each worker needs its own handle on each.
+_MOST_FILES_KEPT_OPEN = 24
+_OPENING_THREADS = 8
+_FOR_URLS = {"GDAL_HTTP_MAX_RETRY": 4, "GDAL_HTTP_RETRY_DELAY": 1, "GDAL_HTTP_CONNECTTIMEOUT": 30}
 
 
-class ImageryOptions(TypedDict, total=False):
+class SceneOptions(TypedDict, total=False):
     bands: str | Sequence[str] | None
     sensor: str | None
     scale: float | None
     offset: float | None
+    dem: Images | None
+    dates: str | None
+    composite: str | None
 
 
 @contextmanager
-def open_scene(images: Images, **options: Unpack[ImageryOptions]) -> Iterator[Scene]:
-    given = options.get("bands")
-    sensor = options.get("sensor")
+def open_scene(images: Images, season: Season | None = None, **options: Unpack[SceneOptions]) -> Iterator[Scene]:
+    """`season` is a model's, to which the dates are matched."""
+    given, sensor, composite = options.get("bands"), options.get("sensor"), options.get("composite")
+    if composite not in (None, *COMPOSITES):
+        raise CropmapError(f"--composite must be one of {listing(COMPOSITES)}, not '{composite}'.")
+    sources = find_sources(images)
+    if (dem := options.get("dem")) is not None:
+        terrain = [replace(source, band=vocabulary.ELEVATION, day=None) for source in find_sources(dem)]
+        sources = [
+            s for s in sources if not any(isinstance(s.image, str) and s.image == t.image for t in terrain)
+        ] + terrain
+    if dates := options.get("dates"):
+        sources = _within(sources, dates)
     with ExitStack() as stack:
         # Set once for all threads, because Python's warning filters are not thread-safe.
         stack.enter_context(warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning))
-        rasters = [stack.enter_context(closing(Raster(image))) for image in _expand(images)]
+        stack.enter_context(rasterio.Env(**{key: value for key, value in _FOR_URLS.items() if key not in os.environ}))
+        keep_open = len(sources) <= _MOST_FILES_KEPT_OPEN
+        with ThreadPoolExecutor(1 if keep_open else _OPENING_THREADS) as pool:
+            opening = (map if keep_open else pool.map)(lambda source: Raster(source, keep_open), sources)
+            rasters = [stack.enter_context(closing(raster)) for raster in opening]
         _check_limits(rasters)
         # GDAL's default cache is a share of the machine's memory; only files in strips need more than a little.
-        strips = sum(r.grid.width * r.count * r.dtype.itemsize for r in rasters if r.in_strips) * _STRIP_ROWS_CACHED
-        stack.enter_context(rasterio.Env(GDAL_CACHEMAX=_BLOCK_CACHE + strips))
+        strips = sum(r.grid.width * r.count * r.dtype.itemsize for r in rasters if r.in_strips and keep_open)
+        stack.enter_context(rasterio.Env(GDAL_CACHEMAX=_BLOCK_CACHE + strips * _STRIP_ROWS_CACHED))
         names = given.split(",") if isinstance(given, str) else given
-        sources = name_bands(rasters, names, sensor_named(sensor) if sensor else None)
-        yield _assemble(sources, options.get("scale"), options.get("offset"))
+        named = name_bands(rasters, names, sensor_named(sensor) if sensor else None)
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="cropmap-")))
+        yield assemble(named, options.get("scale"), options.get("offset"), composite, season, scratch)
 
 
-def _expand(images: Images) -> list[Image]:
-    expanded: list[Image] = []
-    for image in images if isinstance(images, list | tuple) else [images]:
-        if isinstance(image, str | os.PathLike) and Path(image).is_dir():
-            files = [
-                path
-                for path in Path(image).iterdir()
-                if path.suffix.lower() in RASTER_SUFFIXES and not path.name.startswith(".")
-            ]
-            if not files:
-                raise CropmapError(f"The folder {image} holds no images ({', '.join(RASTER_SUFFIXES)}).")
-            expanded += sorted(files, key=lambda path: vocabulary.natural_key(path.name))
-        else:
-            expanded.append(image)
-    if not expanded:
-        raise CropmapError("No images were given. Name at least one file or folder.")
-    return expanded
+def _within(sources: list[Source], text: str) -> list[Source]:
+    wanted = DateRange.parse(text)
+
+    def name(source: Source) -> str:
+        return source.name or Path(str(source.image)).name
+
+    def is_terrain(source: Source) -> bool:
+        return (source.band or vocabulary.named_in(Path(name(source)).stem)) == vocabulary.ELEVATION
+
+    dated = [source for source in sources if source.day and not is_terrain(source)]
+    if not dated:
+        raise CropmapError(
+            f"--dates was given, but no image has a date, in metadata or in a name like {name(sources[0])}."
+        )
+    outside = {id(source) for source in dated if source.day and source.day not in wanted}
+    if len(outside) == len(dated):
+        dated.sort(key=lambda source: str(source.day))
+        raise CropmapError(
+            f"No image lies in --dates {text}. They run from {dated[0].day} ({name(dated[0])}) to {dated[-1].day} "
+            f"({name(dated[-1])})."
+        )
+    return [source for source in sources if id(source) not in outside]
 
 
 def _check_limits(rasters: Sequence[Raster]) -> None:
@@ -83,90 +109,3 @@ def _check_limits(rasters: Sequence[Raster]) -> None:
             f"Unlike the other images, {listing(lost)} has no coordinate system, so they cannot be aligned. "
             "Assign one (in QGIS: Raster > Projections > Assign Projection)."
         )
-
-
-def _assemble(sources: list[NamedRaster], scale: float | None, offset: float | None) -> Scene:
-    # Where mosaic pieces overlap the first one wins, and that must not depend on the order they were typed in.
-    sources = sorted(sources, key=lambda source: (source.raster.name, tuple(source.raster.grid.transform)))
-    for first, second in itertools.combinations(sources, 2):
-        _refuse_repeats(first, second)
-    layers: dict[Grid, dict[str, Layer]] = {}
-    quality = set()
-    for source in sources:
-        for name, calibration in calibrate(source, scale, offset).items():
-            if name in vocabulary.QUALITY:
-                quality.add(name)
-            else:
-                layers.setdefault(source.raster.grid, {})[name] = Layer(
-                    source.raster, source.indexes[name], calibration
-                )
-    pieces = tuple(Piece(grid, own) for grid, own in layers.items())
-    if not pieces:
-        raise CropmapError("No image bands are left to classify. Check the images and --bands.")
-    names = vocabulary.in_standard_order(name for piece in pieces for name in piece.layers)
-    notes = [f"The quality band {listing(sorted(quality))} is not used: clouds are not masked."] if quality else []
-    scene = Scene(_common_grid(pieces, names), names, pieces, tuple(notes))
-    _refuse_mixed_units(scene)
-    return scene
-
-
-def _refuse_repeats(first: NamedRaster, second: NamedRaster) -> None:
-    shared = [name for name in first.indexes if name in second.indexes]
-    if not shared:
-        return
-    own = first.raster.grid.window
-    other = second.raster.grid.footprint_on(first.raster.grid)
-    if own.overlap(other).size > 0.5 * min(own.size, other.size):
-        raise CropmapError(
-            f"{first.raster.name} and {second.raster.name} cover the same ground and both hold {listing(shared)}. "
-            "Are they dates of one scene, or separate scenes? For dates, give every band its own name with --bands "
-            "(red_may,...,red_july,...). For separate scenes, run each on its own."
-        )
-
-
-def _refuse_mixed_units(scene: Scene) -> None:
-    for band in scene.bands:
-        by_unit = {layer.calibration.is_reflectance: layer.raster.name for layer in scene.layers(band)}
-        if len(by_unit) > 1:
-            raise CropmapError(
-                f"The band {band} is reflectance in {by_unit[True]} but raw values in {by_unit[False]}, "
-                "so they cannot form one mosaic. Export both on the same scale."
-            )
-
-
-def _common_grid(pieces: Sequence[Piece], names: Sequence[str]) -> Grid:
-    """The finest grid, over the ground that every band reaches."""
-
-    def fineness(piece: Piece) -> tuple[bool, float, int]:
-        size = math.prod(piece.grid.pixel_size or [piece.grid.transform.determinant])
-        return set(piece.layers) == {vocabulary.ELEVATION}, float(f"{abs(size):.3g}"), -piece.grid.window.size
-
-    finest = min(pieces, key=fineness).grid
-    for piece in pieces:
-        if piece.grid.transform.is_identity and piece.grid != finest:
-            raise CropmapError(
-                f"{_files_of([piece])} has no georeferencing and differs in size from the other images, "
-                "so they cannot be aligned. Georeference them, or run each on its own."
-            )
-    footprints = [piece.grid.footprint_on(finest) for piece in pieces]
-    common = None
-    for name in names:
-        tops, lefts, bottoms, rights = zip(
-            *(w for w, p in zip(footprints, pieces, strict=True) if name in p.layers), strict=True
-        )
-        reach = Window(min(tops), min(lefts), max(bottoms), max(rights))
-        common = reach.overlap(common or reach)
-        if not common.size:
-            places = "; ".join(f"{_files_of([piece])} at {piece.grid.describe_extent()}" for piece in pieces[:6])
-            raise CropmapError(f"The images hold different bands but share no ground: {places}.")
-    assert common
-    if common.size > MAX_PIXELS:
-        raise CropmapError(
-            f"Together {_files_of(pieces)} span {common.shape[1]:,} x {common.shape[0]:,} pixels; the limit is "
-            f"{MAX_PIXELS:,}. If they are separate sites, run each on its own."
-        )
-    return finest[common]
-
-
-def _files_of(pieces: Sequence[Piece]) -> str:
-    return listing(dict.fromkeys(layer.raster.name for piece in pieces for layer in piece.layers.values()), 3)

@@ -1,20 +1,19 @@
-"""Rasters that share one grid, read onto any other."""
+"""Bands that share one grid, read onto any other."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import date
 
 import numpy as np
-from rasterio.crs import CRS
-from rasterio.warp import Resampling, reproject
 
 from cropmap.arrays import Array
 from cropmap.scene import bands
+from cropmap.scene.clouds import CloudMask
 from cropmap.scene.grid import Grid, Window
 from cropmap.scene.radiometry import Calibration
 from cropmap.scene.raster import Raster
-
-# GDAL warps only between coordinate systems; any one will do where both grids are in the same.
-_ANY_CRS = CRS.from_epsg(3857)
+from cropmap.scene.warping import read_onto
 
 
 @dataclass(frozen=True)
@@ -24,29 +23,39 @@ class Layer:
     calibration: Calibration
 
 
-@dataclass(frozen=True)
-class Piece:
-    grid: Grid
-    layers: dict[str, Layer]
+class Piece(ABC):
+    def __init__(self, grid: Grid, names: Sequence[str]) -> None:
+        self.grid, self.names = grid, tuple(names)
 
     def read(self, target: Grid, names: Sequence[str]) -> Array | None:
         """The named bands on `target`, NaN where there is no data; None where the piece does not reach it."""
-        offset = target.offset_in(self.grid)
-        wanted = target.window.shifted(*offset) if offset else target.footprint_on(self.grid).padded(2)
-        inside = wanted.overlap(self.grid.window)
-        if not inside.size:
-            return None
-        values = self._read_own(inside, names)
-        if offset and inside == wanted:
-            return values
-        result = np.full((len(names), target.height, target.width), np.nan, np.float32)
-        if offset:
-            result[:, *inside.within(wanted)] = values
-        else:
-            self._warp(values, self.grid[inside], result, target)
-        return result
+        return read_onto(target, self.grid, lambda window: self.read_own(window, names))
 
-    def _read_own(self, window: Window, names: Sequence[str]) -> Array:
+    @abstractmethod
+    def read_own(self, window: Window, names: Sequence[str]) -> Array:
+        """For a window inside the piece's own grid."""
+
+    @abstractmethod
+    def layers_behind(self, name: str) -> list[Layer]: ...
+
+
+class FilePiece(Piece):
+    """Rasters of one grid and one date."""
+
+    def __init__(self, grid: Grid, layers: dict[str, Layer], day: date | None, masks: Sequence[CloudMask]) -> None:
+        super().__init__(grid, list(layers))
+        self.layers, self.day, self.masks = layers, day, masks
+
+    def layers_behind(self, name: str) -> list[Layer]:
+        return [self.layers[name]]
+
+    def read_own(self, window: Window, names: Sequence[str]) -> Array:
+        # Masked here, before any interpolation could spread a cloud into its clear neighbours.
+        hidden = None
+        if self.masks and any(map(bands.sees_clouds, names)):
+            hidden = ~np.logical_and.reduce([mask.clear(self.grid[window]) for mask in self.masks])
+            if hidden.all() and all(map(bands.sees_clouds, names)):
+                return np.full((len(names), *window.shape), np.nan, np.float32)
         # A border of zeros is recognised on all the bands, whichever of them were asked for.
         untagged = [
             name
@@ -61,34 +70,10 @@ class Piece:
         border = np.ones(window.shape, bool)
         for name in untagged:
             border &= stored[name] == 0
-        values = np.stack([stored[name] for name in names])
+        values = np.stack([self.layers[name].calibration.apply(stored[name]) for name in names])
         for name, layer in zip(names, values, strict=True):
-            calibration = self.layers[name].calibration
-            if (calibration.scale, calibration.offset) != (1, 0):
-                # In double precision, so that old 1500 and new 2500 minus 1000 give the very same float.
-                layer[:] = layer.astype(np.float64) * calibration.scale + calibration.offset
             if name in untagged:
                 np.copyto(layer, np.nan, where=border)
+            if hidden is not None and bands.sees_clouds(name):
+                np.copyto(layer, np.nan, where=hidden)
         return values
-
-    def _warp(self, values: Array, source: Grid, result: Array, target: Grid) -> None:
-        same_system = source.crs == target.crs
-        shrinking = target.footprint_on(source).size > 2 * target.window.size
-        gaps = np.isnan(values)
-        # GDAL treats a pixel as missing only when all its bands are, so bands with their own gaps go one by one.
-        together = bool((gaps == gaps[0]).all())
-        for layers, into in [(values, result)] if together else zip(values, result, strict=True):
-            reproject(
-                layers,
-                into,
-                src_transform=source.transform,
-                dst_transform=target.transform,
-                src_crs=_ANY_CRS if same_system else source.crs,
-                dst_crs=_ANY_CRS if same_system else target.crs,
-                src_nodata=np.nan,
-                dst_nodata=np.nan,
-                resampling=Resampling.average if shrinking else Resampling.bilinear,
-                # Left to itself GDAL sizes its kernel from the window, which would show as seams.
-                XSCALE=1,
-                YSCALE=1,
-            )

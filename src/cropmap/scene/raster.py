@@ -18,11 +18,11 @@ from cropmap.arrays import Array
 from cropmap.errors import CropmapError
 from cropmap.scene import bands
 from cropmap.scene.grid import Grid, Window
-
-# A path, an open rasterio data set or an xarray array.
-Image = str | os.PathLike[str] | Any
+from cropmap.scene.source import Source
 
 _PROBE_SIDE = 384
+# Where there are many files, each one's probe must be small.
+_SMALL_PROBE_SIDE = 96
 _LOWEST_MEASUREMENT = -9998.0
 _HIGHEST_MEASUREMENT = 1e30
 
@@ -33,15 +33,17 @@ def open_dataset(path: str) -> rasterio.DatasetReader:
     try:
         return rasterio.open(path)
     except RasterioError as error:
-        raise CropmapError(f"{path} cannot be read as a raster: {error}") from error
+        raise CropmapError(f"{path} cannot be read as a raster; it may be damaged or incomplete. ({error})") from error
 
 
 class Raster:
-    def __init__(self, image: Image) -> None:
+    def __init__(self, source: Source, keep_open: bool = True) -> None:
+        self.source, image = source, source.image
+        self._keep_open = True
         self._owned: list[Any] = []
         self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
         if isinstance(image, str | os.PathLike):
-            self.path = os.fspath(image)
+            self.path, self._keep_open = os.fspath(image), keep_open
             dataset = self._open()
         elif hasattr(image, "dims"):
             self._owned.append(_in_memory(image))
@@ -51,11 +53,13 @@ class Raster:
             self.path, dataset = image.name, image
         else:
             raise CropmapError(f"An image must be a path, an open rasterio data set or an xarray array, not {image!r}.")
-        self.name = Path(self.path).name
+        self.name = source.name or Path(self.path).name
         if not dataset.count or dataset.dtypes[0].startswith("complex"):
             raise CropmapError(f"{self.name} holds no plain image bands. Export the bands you need as a GeoTIFF.")
         if dataset.gcps[0] and dataset.transform.is_identity:
-            raise CropmapError(f"{self.name} has only control points, not a map grid. Orthorectify it first.")
+            raise CropmapError(
+                f"{self.name} has only control points, not a map grid. Orthorectify or terrain-correct it first."
+            )
         self.grid = Grid(dataset.crs or None, dataset.transform, dataset.height, dataset.width)
         self.dtype = np.result_type(*dataset.dtypes)
         self.count: int = dataset.count
@@ -63,13 +67,13 @@ class Raster:
         self.colours = dataset.colorinterp
         self.credit: str | None = dataset.tags().get("TIFFTAG_COPYRIGHT")
         self.labels = [_label(dataset, index) for index in dataset.indexes]
-        self._nodata = [value if self._can_hold(value) else None for value in dataset.nodatavals]
+        self._nodata = [value if self._can_hold(value) else source.nodata for value in dataset.nodatavals]
         self._has_mask = dataset.mask_flag_enums[0] == [MaskFlags.per_dataset]
         self._has_overviews = bool(dataset.overviews(1))
         self.in_strips = dataset.block_shapes[0][1] == dataset.width
         # Tiles side by side need the same strips: one handle decodes them once, where several would each do it.
-        self._one_handle = self.in_strips or not self._owned
-        self._idle.put(dataset)
+        self._one_handle = self._keep_open and (self.in_strips or not self._owned)
+        self._release(dataset)
 
     def close(self) -> None:
         while self._owned:
@@ -135,6 +139,10 @@ class Raster:
                 break
         return values if self.alpha is None else np.insert(values, self.alpha, np.nan, axis=0)
 
+    def probed(self, index: int) -> Array:
+        """One band of the probe, where it has data."""
+        return self.probe[index][np.isfinite(self.probe[index])]
+
     def _probe_of(self, indexes: list[int]) -> Array:
         for reads in self._probe_plans():
             values = np.concatenate([self._read_stored(window, indexes, shape).ravel() for window, shape in reads])
@@ -148,7 +156,8 @@ class Raster:
         if not self._has_overviews and whole.size > 4_000_000:
             tops, lefts = ([step * length // 12 for step in range(1, 12, 2)] for length in whole.shape)
             yield [(Window(0, 0, 64, 64).shifted(top, left).overlap(whole), None) for top in tops for left in lefts]
-        yield [(whole, (min(self.grid.height, _PROBE_SIDE), min(self.grid.width, _PROBE_SIDE)))]
+        side = _PROBE_SIDE if self._keep_open else _SMALL_PROBE_SIDE
+        yield [(whole, (min(self.grid.height, side), min(self.grid.width, side)))]
 
     def _read_stored(self, window: Window, indexes: list[int], shape: tuple[int, int] | None) -> Array:
         with self._dataset() as dataset:
@@ -173,8 +182,15 @@ class Raster:
 
     def _open(self) -> Any:
         dataset = open_dataset(self.path)
-        self._owned.append(dataset)
+        if self._keep_open:
+            self._owned.append(dataset)
         return dataset
+
+    def _release(self, dataset: Any) -> None:
+        if self._keep_open:
+            self._idle.put(dataset)
+        else:
+            dataset.close()
 
     @contextmanager
     def _dataset(self) -> Iterator[Any]:
@@ -190,7 +206,7 @@ class Raster:
                 f"{self.name} is damaged or incomplete; copy or export it again. ({error.__cause__ or error})"
             ) from error
         finally:
-            self._idle.put(dataset)
+            self._release(dataset)
 
 
 def _label(dataset: Any, index: int) -> str | None:

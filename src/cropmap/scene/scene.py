@@ -1,17 +1,23 @@
 """The scene: the only way in which the rest of cropmap sees imagery."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+import shapely
+from rasterio.features import geometry_mask
 
 from cropmap.arrays import Array
-from cropmap.errors import CropmapError
+from cropmap.errors import CropmapError, listing
 from cropmap.scene import bands as vocabulary
 from cropmap.scene.grid import Grid, Window
-from cropmap.scene.piece import Layer, Piece
+from cropmap.scene.piece import FilePiece, Layer, Piece
 from cropmap.scene.raster import Raster
+from cropmap.scene.seasons import Season
+
+_RANGE_WINDOWS = 4
+_RANGE_SIDE = 256
 
 
 @dataclass(frozen=True)
@@ -20,35 +26,50 @@ class Scene:
     bands: tuple[str, ...]
     pieces: tuple[Piece, ...]
     notes: tuple[str, ...] = ()
+    season: Season | None = None
+    unsure_of_offset: tuple[str, ...] = ()
+    """Files whose reflectance may be too high by Sentinel-2's offset."""
+    codes: Mapping[str, str] = field(default_factory=dict)
+    """The sensor's band numbers, such as b8, with their names."""
+    boundary: shapely.Geometry | None = None
+    """In the grid's coordinate system."""
 
     def read(self, window: Window, bands: Sequence[str] | None = None) -> Array:
         """Float32 (bands, rows, columns), calibrated, and NaN where a band has no data or the grid ends."""
         names = self.bands if bands is None else bands
         inside = window.overlap(self.grid.window)
         values = np.full((len(names), *window.shape), np.nan, np.float32)
-        for piece in self.pieces if inside.size else ():
-            own = [name for name in names if name in piece.layers]
+        outside = self._outside_boundary(inside) if inside.size else None
+        for piece in self.pieces if inside.size and (outside is None or not outside.all()) else ():
+            own = [name for name in names if name in piece.names]
             if own and (found := piece.read(self.grid[inside], own)) is not None:
                 for name, layer in zip(own, found, strict=True):
                     into = values[names.index(name), *inside.within(window)]
-                    np.copyto(into, layer, where=np.isnan(into))
+                    np.copyto(into, layer, where=np.isnan(into) if outside is None else np.isnan(into) & ~outside)
         return values
 
     def on(self, grid: Grid) -> "Scene":
         return replace(self, grid=grid)
 
     def layers(self, band: str) -> list[Layer]:
-        return [piece.layers[band] for piece in self.pieces if band in piece.layers]
+        return [layer for piece in self.pieces if band in piece.names for layer in piece.layers_behind(band)]
 
     @property
+    def readable(self) -> tuple[str, ...]:
+        """The bands, and the layers that are derived on their own grid."""
+        derived = [name for piece in self.pieces for name in piece.names if name in vocabulary.GRADIENTS]
+        return tuple(dict.fromkeys([*self.bands, *derived]))
+
+    @cached_property
     def rasters(self) -> list[Raster]:
-        return list(dict.fromkeys(layer.raster for piece in self.pieces for layer in piece.layers.values()))
+        layers = (layer for piece in self.pieces for name in piece.names for layer in piece.layers_behind(name))
+        return list(dict.fromkeys(layer.raster for layer in layers))
 
     @property
     def credits(self) -> list[str]:
         return list(dict.fromkeys(raster.credit for raster in self.rasters if raster.credit))
 
-    @property
+    @cached_property
     def is_reflectance(self) -> bool:
         """Whether the bands with a wavelength are known to run from 0 to 1."""
         optical = [layer for band in self.bands if vocabulary.wavelength(band) for layer in self.layers(band)]
@@ -57,24 +78,42 @@ class Scene:
     @cached_property
     def ranges(self) -> dict[str, tuple[float, float, float]]:
         """Each band's dark, median and bright value (percentiles 1, 50 and 99), from a quick probe."""
+        # A file's own probe would hold its clouds, and a composite has no file.
+        unfit = {n for piece in self.pieces if not isinstance(piece, FilePiece) or piece.masks for n in piece.names}
+        computed = [band for band in self.bands if band in unfit]
+        probes = dict(zip(computed, self._sample(computed), strict=True)) if computed else {}
         ranges = {}
         for band in self.bands:
-            values = np.concatenate(
-                [
-                    layer.raster.probe[layer.index] * layer.calibration.scale + layer.calibration.offset
-                    for layer in self.layers(band)
-                ]
+            parts = (
+                [probes[band]]
+                if band in probes
+                else [own.calibration.apply(own.raster.probed(own.index)) for own in self.layers(band)]
             )
+            values = np.concatenate(parts)
             values = values[np.isfinite(values)]
             dark, median, bright = np.percentile(values, [1, 50, 99]).tolist() if values.size else (0.0, 0.0, 0.0)
             ranges[band] = (dark, median, bright)
         return ranges
 
+    def no_data_error(self) -> CropmapError:
+        files = listing((raster.name for raster in self.rasters), 3)
+        return CropmapError(f"No pixel of {files} is clear and has data in every band, so there is nothing to work on.")
+
+    def _sample(self, bands: Sequence[str]) -> Array:
+        parts = [np.empty((len(bands), 0), np.float32)]
+        for window in self.grid.window.scattered(_RANGE_SIDE):
+            values = self.read(window, bands)[:, ::2, ::2]
+            parts += [values.reshape(len(bands), -1)] if valid_pixels(values).any() else []
+            if len(parts) > _RANGE_WINDOWS:
+                break
+        return np.concatenate(parts, axis=1)
+
+    def _outside_boundary(self, window: Window) -> Array | None:
+        if self.boundary is None:
+            return None
+        return geometry_mask([self.boundary], window.shape, self.grid[window].transform)
+
 
 def valid_pixels(values: Array) -> Array:
     """The one validity mask: a pixel counts when every band has data."""
     return np.asarray(~np.isnan(values).any(axis=0))
-
-
-def no_data_error() -> CropmapError:
-    return CropmapError("No pixel of the image has data in every band, so there is nothing to work on.")

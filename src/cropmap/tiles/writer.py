@@ -43,13 +43,14 @@ class TileWriter:
     def write(self, window: Window, values: Array) -> None:
         self.dataset.write(values.reshape(-1, *window.shape), window=window.for_rasterio())
 
-    def finish(self) -> None:
+    def finish(self, threads: int = 1) -> None:
         rasterio.shutil.copy(
             self.dataset,
             self.path,
             driver="COG",
             compress="deflate",
             level=2,
+            num_threads=threads,
             overview_resampling=self._resampling,
             bigtiff="if_safer",
         )

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Unpack
 
 from cropmap.labels.vectors import ShapeSource
-from cropmap.scene.opening import Images
+from cropmap.scene.finding import Images
 from cropmap.workflows.map_outputs import MapJob, write_map
 from cropmap.workflows.options import ClassifyOptions, refuse_unknown
 from cropmap.workflows.results import ClassifyResult

@@ -3,16 +3,19 @@
 from dataclasses import dataclass
 from typing import Unpack
 
-from cropmap.features.choosing import usable_indices
+from cropmap.features.catalogue import Catalogue
 from cropmap.features.indices import INDICES
 from cropmap.labels.labels import LabelOptions, read_labels
 from cropmap.labels.samples import ClassCount, draw_samples
 from cropmap.labels.vectors import ShapeSource
 from cropmap.recipes.auto import pick_method
+from cropmap.scene.bands import split
+from cropmap.scene.finding import Images
 from cropmap.scene.grid import Grid
-from cropmap.scene.opening import ImageryOptions, Images, open_scene
+from cropmap.scene.offsets import offset_error
 from cropmap.scene.scene import Scene
 from cropmap.tiles.runner import Runner
+from cropmap.workflows.imagery import open_images
 from cropmap.workflows.options import InspectOptions, pick, refuse_unknown
 
 
@@ -43,9 +46,12 @@ class Inspection:
 def inspect(images: Images, *, labels: ShapeSource | None = None, **options: Unpack[InspectOptions]) -> Inspection:
     """Describe the grid, the bands and the labels as cropmap reads them. Writes nothing."""
     refuse_unknown(options, InspectOptions)
-    with open_scene(images, **pick(options, ImageryOptions)) as scene:
-        indices, skipped = usable_indices(scene, list(INDICES))
+    with open_images(images, options) as scene:
+        catalogue = Catalogue(scene)
+        indices = [name for name in INDICES if catalogue.available([name])]
         notes = list(scene.notes)
+        if scene.unsure_of_offset:
+            notes.append(str(offset_error(scene.unsure_of_offset, "a map will be sound but indices may not be")))
         classes: tuple[ClassCount, ...] = ()
         method = None
         if labels is not None:
@@ -54,18 +60,22 @@ def inspect(images: Images, *, labels: ShapeSource | None = None, **options: Unp
             classes, method = census.classes, pick_method(scene, lambda: census)[0]
             notes += [*fields.notes, *census.notes(fields.name)]
         bands = tuple(_describe(scene, band) for band in scene.bands)
-        return Inspection(scene.grid, bands, tuple(indices), classes, method, (*notes, *skipped))
+        return Inspection(scene.grid, bands, tuple(indices), classes, method, (*notes, *catalogue.notes))
 
 
 def _describe(scene: Scene, band: str) -> BandInfo:
     layers = scene.layers(band)
-    calibration = layers[0].calibration
+    # A period without an image is filled in from its neighbours.
+    first = (
+        layers or [own for other in scene.bands if split(other)[0] == split(band)[0] for own in scene.layers(other)]
+    )[0]
+    calibration = first.calibration
     dark, _, bright = scene.ranges[band]
     files = tuple(layer.raster.name for layer in layers)
     return BandInfo(
         band,
         files,
-        layers[0].index + 1,
+        first.index + 1,
         calibration.scale,
         calibration.offset,
         calibration.is_reflectance,

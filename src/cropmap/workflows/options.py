@@ -1,18 +1,22 @@
 """The keyword options that the functions share, and the routing of each group to the layer that owns it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict, TypeVar, cast
 
-from cropmap.errors import listing
+from cropmap.errors import CropmapError, listing
 from cropmap.labels.labels import LabelOptions
 from cropmap.labels.parcels import Parcels
 from cropmap.labels.vectors import ShapeSource, read_shapes
 from cropmap.recipes.loading import Method, RecipeOptions
 from cropmap.scene.grid import Grid
-from cropmap.scene.opening import ImageryOptions
+from cropmap.scene.opening import SceneOptions
 from cropmap.tiles.runner import Progress
 
 Group = TypeVar("Group")
+
+
+class ImageryOptions(SceneOptions, total=False):
+    boundary: ShapeSource | None
 
 
 class RunOptions(TypedDict, total=False):
@@ -47,6 +51,26 @@ class ClassifyOptions(TrainOptions, total=False):
 
 class SegmentOptions(ImageryOptions, LabelOptions, RecipeOptions, RunOptions, total=False):
     polygons: bool
+
+
+class StackOptions(ImageryOptions, RecipeOptions, RunOptions, total=False):
+    method: Method
+
+
+class SelectOptions(StackOptions, LabelOptions, total=False):
+    seed: int
+
+
+class SearchOptions(TypedDict, total=False):
+    collection: str | Sequence[str] | None
+    max_cloud: float | None
+    overwrite: bool
+
+
+def checked_seed(options: Mapping[str, Any]) -> int:
+    if not 0 <= (seed := int(options.get("seed", 0))) < 2**31:
+        raise CropmapError(f"--seed must be from 0 to {2**31 - 1}, not {seed}.")
+    return seed
 
 
 def read_parcels(options: ParcelOptions, grid: Grid) -> Parcels | None:

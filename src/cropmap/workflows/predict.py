@@ -12,13 +12,14 @@ from cropmap.mapping.model import Model
 from cropmap.mapping.model_file import load_model
 from cropmap.mapping.parcel_table import ParcelJob
 from cropmap.objects.hierarchy import Segments, build_hierarchy
-from cropmap.scene.opening import ImageryOptions, Images, open_scene
+from cropmap.scene.finding import Images
 from cropmap.scene.scene import Scene
 from cropmap.tiles.runner import Runner
+from cropmap.workflows.imagery import input_files, open_images
 from cropmap.workflows.map_outputs import MapJob, require_objects_for_polygons, write_map
-from cropmap.workflows.options import PredictOptions, pick, read_parcels, refuse_unknown
+from cropmap.workflows.options import ImageryOptions, PredictOptions, pick, read_parcels, refuse_unknown
 from cropmap.workflows.results import PredictResult
-from cropmap.workflows.run_folder import ACCURACY, MAP, MODEL, Folder, run_folder
+from cropmap.workflows.run_folder import ACCURACY, MAP, MODEL, RUN, Folder, run_folder
 
 
 def predict(
@@ -30,14 +31,14 @@ def predict(
     path = Path(model) / MODEL if Path(model).is_dir() else Path(model)
     loaded = load_model(path)
     imagery = pick(options, ImageryOptions)
-    with open_scene(images, **imagery) as opened:
+    with open_images(images, options, loaded.manifest.imagery.season) as opened:
         scene = match_scene(opened, loaded.manifest, set(imagery))
         beside_its_model = path.resolve() == (Path(out) / MODEL).resolve()
-        inputs = [*(raster.path for raster in scene.rasters), options.get("parcels")]
-        keep = (MODEL, ACCURACY) if beside_its_model else ()
+        inputs = input_files(scene, options)
+        replaced = [name for name in RUN if not beside_its_model or name not in (MODEL, ACCURACY)]
         # A folder from `train` has only a report to lose, and the new one says all that it said.
         overwrite = options.get("overwrite", False) or (beside_its_model and not (Path(out) / MAP).exists())
-        with run_folder(out, overwrite, inputs, keep) as scratch:
+        with run_folder(out, overwrite, inputs, replaced) as scratch:
             return write_map(_prepare(loaded, scene, options, scratch, runner), scratch, Path(out), runner)
 
 
@@ -49,7 +50,7 @@ def _prepare(model: Model, scene: Scene, options: PredictOptions, scratch: Path,
     parcel_job = None
     if parcels := read_parcels(options, scene.grid):
         anchors = model.anchors if is_training_image(scene, manifest.imagery) else model.anchors[:0]
-        parcel_job = ParcelJob(parcels, sources_from_anchors(parcels, anchors))
+        parcel_job = ParcelJob(parcels, sources_from_anchors(parcels, anchors), (), scene)
     zones = parcels_as_objects(
         working, manifest.recipe, Parcels(parcels.shapes, grid) if parcels and conversions else parcels
     )

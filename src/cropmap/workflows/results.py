@@ -2,9 +2,14 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cropmap.mapping.areas import ClassArea
+from cropmap.scene.grid import Grid
 from cropmap.validation.metrics import Accuracy
+
+if TYPE_CHECKING:
+    from cropmap.mapping.comparing import SelectorResult
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,3 +57,32 @@ class SegmentResult(RunResult):
     objects: Path | None
     levels: tuple[Level, ...]
     """One for each band of `segments`, from fine to coarse."""
+
+
+@dataclass(frozen=True)
+class StackResult:
+    path: Path
+    bands: tuple[str, ...]
+    grid: Grid
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SelectResult(RunResult):
+    recipe: Path
+    results: Path
+    selectors: tuple["SelectorResult", ...]
+    """The best comes first."""
+
+
+@dataclass(frozen=True)
+class FoundItem:
+    path: Path
+    day: str
+    cloud_cover: float | None
+
+
+@dataclass(frozen=True)
+class SearchResult:
+    folder: Path
+    items: tuple[FoundItem, ...]

@@ -3,7 +3,7 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -20,7 +20,9 @@ MODEL = "model.cropmap"
 SEGMENTS = "segments.tif"
 OBJECTS = "objects.gpkg"
 PARCELS = "parcels.gpkg"
-_RESULTS = (MAP, CONFIDENCE, AREAS, ACCURACY, REPORT, MODEL, SEGMENTS, OBJECTS, PARCELS)
+RECIPE = "recipe.toml"
+RESULTS = "results.csv"
+RUN = (MAP, CONFIDENCE, AREAS, ACCURACY, REPORT, MODEL, SEGMENTS, OBJECTS, PARCELS)
 # QGIS keeps statistics, pyramids and journals in these; left behind, they would describe the earlier files.
 _SIDE_FILES = ("", ".aux.xml", ".ovr", "-wal", "-shm")
 
@@ -28,10 +30,9 @@ Folder = str | os.PathLike[str]
 
 
 @contextmanager
-def run_folder(out: Folder, overwrite: bool, inputs: Iterable[object], keep: Iterable[str] = ()) -> Iterator[Path]:
-    """A scratch folder whose files replace the run in `out` on success. `keep` names earlier results that stay."""
+def run_folder(out: Folder, overwrite: bool, inputs: Iterable[object], replaced: Sequence[str] = RUN) -> Iterator[Path]:
+    """A scratch folder whose files go to `out` on success, in place of any of the `replaced` that are there."""
     folder = Path(out)
-    replaced = [name for name in _RESULTS if name not in keep]
     _check(folder, replaced, overwrite, inputs)
     created = [path for path in (folder, *folder.parents) if not path.exists()]
     scratch = None
@@ -56,13 +57,13 @@ def run_folder(out: Folder, overwrite: bool, inputs: Iterable[object], keep: Ite
                 path.rmdir()
 
 
-def _check(folder: Path, names: list[str], overwrite: bool, inputs: Iterable[object]) -> None:
+def _check(folder: Path, names: Sequence[str], overwrite: bool, inputs: Iterable[object]) -> None:
     earlier = [folder / name for name in names if (folder / name).exists()]
     files = [Path(item) for item in inputs if isinstance(item, str | os.PathLike) and Path(item).exists()]
     if clashes := [path for path in earlier if any(path.samefile(file) for file in files)]:
-        raise CropmapError(f"{listing(clashes)} is an input and would be replaced. Choose another output folder.")
+        raise CropmapError(f"{listing(clashes)} is an input and would be replaced. Choose another output.")
     if earlier and not overwrite:
         raise CropmapError(
-            f"{folder} already holds a run ({listing(path.name for path in earlier)}). "
-            "Choose another folder, or give --overwrite to replace it."
+            f"{folder} already holds {listing(path.name for path in earlier)}. "
+            "Choose another output, or give --overwrite to replace it."
         )

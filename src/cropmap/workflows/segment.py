@@ -21,11 +21,12 @@ from cropmap.objects.levels import Levels, segment_scene
 from cropmap.recipes.loading import RecipeOptions, load_recipe
 from cropmap.recipes.recipe import Recipe
 from cropmap.report.page import write_segment_report
-from cropmap.scene.opening import ImageryOptions, Images, open_scene
+from cropmap.scene.finding import Images
 from cropmap.scene.scene import Scene
 from cropmap.tiles.runner import Runner
 from cropmap.tiles.vector_writer import Columns
 from cropmap.validation.folds import split_samples
+from cropmap.workflows.imagery import input_files, open_images
 from cropmap.workflows.options import SegmentOptions, pick, refuse_unknown
 from cropmap.workflows.results import Level, SegmentResult
 from cropmap.workflows.run_folder import OBJECTS, REPORT, SEGMENTS, Folder, run_folder
@@ -43,10 +44,10 @@ def segment(
     recipe = load_recipe(_METHOD, **pick(options, RecipeOptions))
     if labels is not None and (recipe.segmentation.object_size or len(recipe.segmentation.scale) == 1):
         raise CropmapError("--labels chooses among scales, but only one size was given. Leave out one of the two.")
-    with open_scene(images, **pick(options, ImageryOptions)) as scene:
+    with open_images(images, options) as scene:
         features, notes = choose_object_features(scene, recipe.features if options.get("features") else [_ALL_FEATURES])
         notes = [*scene.notes, *(notes if options.get("polygons") else [])]
-        inputs = [*(raster.path for raster in scene.rasters), labels]
+        inputs = input_files(scene, options, labels)
         with run_folder(out, options.get("overwrite", False), inputs) as scratch:
             levels, objects = _segment(scene, recipe, labels, pick(options, LabelOptions), scratch, runner)
             nested = bool(recipe.segmentation.scale) and labels is None

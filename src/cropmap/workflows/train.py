@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Unpack
 
-from cropmap.errors import CropmapError
 from cropmap.labels.labels import LabelOptions, read_labels
 from cropmap.labels.samples import draw_samples
 from cropmap.labels.vectors import ShapeSource
@@ -15,11 +14,12 @@ from cropmap.recipes.auto import pick_method
 from cropmap.recipes.loading import AUTO, RecipeOptions, load_recipe
 from cropmap.report.objects import objects_content
 from cropmap.report.page import write_report
-from cropmap.scene.opening import ImageryOptions, Images, open_scene
+from cropmap.scene.finding import Images
 from cropmap.scene.scene import Scene
 from cropmap.tiles.runner import Runner
+from cropmap.workflows.imagery import open_images
 from cropmap.workflows.map_outputs import require_objects_for_polygons
-from cropmap.workflows.options import TrainOptions, pick, read_parcels, refuse_unknown
+from cropmap.workflows.options import ImageryOptions, TrainOptions, checked_seed, pick, read_parcels, refuse_unknown
 from cropmap.workflows.results import TrainResult
 from cropmap.workflows.run_folder import ACCURACY, MODEL, REPORT, Folder, run_folder
 
@@ -50,7 +50,7 @@ def training_run(
 ) -> Iterator[tuple[Fitted, Path, Runner]]:
     """Train, and stage the model and its accuracy. They are published with whatever the caller adds."""
     runner = Runner(options.get("workers"), options.get("progress"))
-    with open_scene(images, **pick(options, ImageryOptions)) as scene:
+    with open_images(images, options) as scene:
         inputs = [
             *(raster.path for raster in scene.rasters),
             labels,
@@ -67,9 +67,7 @@ def training_run(
 
 
 def _prepare(scene: Scene, source: ShapeSource, options: TrainOptions, runner: Runner) -> Job:
-    seed, method, test_source = options.get("seed", 0), options.get("method", AUTO), options.get("test_labels")
-    if not 0 <= seed < 2**32:
-        raise CropmapError(f"--seed must be from 0 to {2**32 - 1}, not {seed}.")
+    seed, method, test_source = checked_seed(options), options.get("method", AUTO), options.get("test_labels")
     labels = read_labels(source, scene.grid, **pick(options, LabelOptions))
     test_labels = None
     if test_source is not None:
@@ -83,6 +81,7 @@ def _prepare(scene: Scene, source: ShapeSource, options: TrainOptions, runner: R
     given = {
         name: ",".join(value) if isinstance(value, list | tuple) else str(value)
         for name, value in pick(options, ImageryOptions).items()
+        if name in ("bands", "sensor", "scale", "offset")
     }
     parcels = read_parcels(options, scene.grid)
     return Job(scene, labels, test_labels, parcels, recipe, seed, options.get("quick", False), given, notes)

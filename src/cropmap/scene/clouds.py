@@ -1,0 +1,53 @@
+"""Which pixels a quality band rules out."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import date
+
+import numpy as np
+from rasterio.warp import Resampling
+
+from cropmap.arrays import Array
+from cropmap.scene.grid import Grid
+from cropmap.scene.raster import Raster
+from cropmap.scene.warping import read_onto
+
+# Dark ground, vegetation, bare soil, water and unclassified. Snow is out, since clouds are often taken for it.
+_CLEAR_SCENE_CLASSES = np.isin(np.arange(256), (2, 4, 5, 6, 7))
+_DARK_SCENE_CLASSES = (4, 6)
+# Each rule has the value that stands in where the band has no data.
+_RULES: dict[str, tuple[Callable[[Array], Array], int]] = {
+    "scl": (lambda values: _CLEAR_SCENE_CLASSES[values & 255], 0),
+    # Bits 10 and 11: opaque cloud and cirrus.
+    "qa60": (lambda values: values & 0b1100_0000_0000 == 0, 0),
+    # Bits 0 to 5: fill, cloud's edge, cirrus, cloud, shadow and snow.
+    "qapixel": (lambda values: values & 0b11_1111 == 0, 1),
+}
+EMPTY_QA60 = (date(2022, 1, 25), date(2024, 2, 28))
+"""When Earth Engine's QA60 marks no clouds."""
+
+
+@dataclass(frozen=True)
+class CloudMask:
+    kind: str
+    raster: Raster
+    index: int
+
+    def clear(self, target: Grid) -> Array:
+        values = read_onto(
+            target, self.raster.grid, lambda own: self.raster.read(own, [self.index]), Resampling.nearest
+        )
+        return self._judge(np.full(target.window.shape, np.nan) if values is None else values[0])
+
+    @property
+    def is_ever_clear(self) -> bool:
+        return bool(self._judge(self.raster.probe[self.index]).any())
+
+    @property
+    def shows_dark_ground(self) -> bool:
+        """Whether there is vegetation or water, which is dark in some band."""
+        return self.kind == "scl" and bool(np.isin(self.raster.probe[self.index], _DARK_SCENE_CLASSES).mean() > 0.03)
+
+    def _judge(self, values: Array) -> Array:
+        rule, stand_in = _RULES[self.kind]
+        return rule(np.nan_to_num(values, nan=stand_in).astype(np.int32))

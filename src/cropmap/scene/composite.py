@@ -1,0 +1,96 @@
+"""Bands of many dates as one value for each period.
+
+A block is composited when it is first read and then kept on disk. Decoding every date is by far the dearest step, and
+training, validation and the small tiles of mapping would each repeat it.
+"""
+
+import tempfile
+import threading
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from cropmap.arrays import Array
+from cropmap.scene import bands as vocabulary
+from cropmap.scene.grid import Grid, Window
+from cropmap.scene.median import fill_gaps, median_of_dates
+from cropmap.scene.piece import FilePiece, Layer, Piece
+from cropmap.scene.seasons import Period
+
+# The size of the tiles in Sentinel-2's files.
+BLOCK = 1024
+_STACK_BYTES = 192 * 2**20
+
+
+class CompositePiece(Piece):
+    def __init__(
+        self, grid: Grid, bands: Sequence[str], dates: Sequence[FilePiece], periods: Sequence[Period], scratch: Path
+    ) -> None:
+        """Every one of the `dates` has all the bands."""
+        self._places = {
+            vocabulary.dated(band, p.name): (band, number) for band in bands for number, p in enumerate(periods)
+        }
+        super().__init__(grid, list(self._places))
+        self._dates = [[piece for piece in dates if piece.day and period.holds(piece.day)] for period in periods]
+        self._times = np.array([period.centre.toordinal() for period in periods], float)
+        self._bands, self._folder = list(bands), Path(tempfile.mkdtemp(dir=scratch))
+        self._locks: dict[tuple[Window, str], threading.Lock] = defaultdict(threading.Lock)
+        self._guard = threading.Lock()
+        layers = max(map(len, self._dates)) + len(periods)
+        self._side = BLOCK
+        while self._side > 64 and 4 * layers * self._side**2 > _STACK_BYTES:
+            self._side //= 2
+        self._bands_at_once = max(_STACK_BYTES // (4 * layers * min(self._side**2, grid.window.size)), 1)
+
+    def layers_behind(self, name: str) -> list[Layer]:
+        band, period = self._places[name]
+        return [piece.layers[band] for piece in self._dates[period]]
+
+    def read_own(self, window: Window, names: Sequence[str]) -> Array:
+        values = np.empty((len(names), *window.shape), np.float32)
+        bands = list(dict.fromkeys(self._places[name][0] for name in names))
+        for whole in window.snapped(self._side).cut(self._side):
+            block = whole.overlap(self.grid.window)
+            part = block.overlap(window)
+            self._ensure(block, bands)
+            for band in bands:
+                stored = np.memmap(self._path(block, band), np.float32, "r", shape=(len(self._times), *block.shape))
+                for into, (own, period) in zip(values, map(self._places.__getitem__, names), strict=True):
+                    if own == band:
+                        into[part.within(window)] = stored[period, *part.within(block)]
+        return values
+
+    def _path(self, block: Window, band: str) -> Path:
+        return self._folder / f"{block.top}-{block.left}-{self._bands.index(band)}"
+
+    def _ensure(self, block: Window, bands: Sequence[str]) -> None:
+        """Workers that need the same block share out its bands, and then wait for each other's."""
+        with self._guard:
+            locks = {band: self._locks[block, band] for band in bands}
+        for patient in (False, True):
+            for start in range(0, len(bands), 1 if patient else self._bands_at_once):
+                group = bands[start : start + (1 if patient else self._bands_at_once)]
+                mine = [band for band in group if locks[band].acquire(blocking=patient)]
+                try:
+                    if missing := [band for band in mine if not self._path(block, band).exists()]:
+                        self._compute(block, missing)
+                finally:
+                    for band in mine:
+                        locks[band].release()
+
+    def _compute(self, block: Window, bands: Sequence[str]) -> None:
+        series = np.full((len(bands), len(self._times), *block.shape), np.nan, np.float32)
+        for period, pieces in enumerate(self._dates):
+            stack, count = np.empty((len(pieces), len(bands), *block.shape), np.float32), 0
+            for piece in pieces:
+                if (values := piece.read(self.grid[block], bands)) is not None:
+                    stack[count], count = values, count + 1
+            if count:
+                series[:, period] = median_of_dates(stack[:count])
+        for band, own in zip(bands, series, strict=True):
+            fill_gaps(own.reshape(len(own), -1), self._times)
+            # Renamed when whole, so that a full disk cannot leave half a block to be read.
+            own.tofile(unfinished := self._path(block, band).with_suffix(".part"))
+            unfinished.replace(self._path(block, band))

@@ -1,0 +1,153 @@
+"""From what the user named, files, folders, products and STAC items, to sources."""
+
+import json
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import cache
+from pathlib import Path
+
+from cropmap.errors import CropmapError
+from cropmap.scene import bands, products
+from cropmap.scene.dates import date_in
+from cropmap.scene.source import Image, Source
+from cropmap.scene.stac import read_items
+
+Images = Image | Sequence[Image]
+
+RASTER_SUFFIXES = (
+    ".tif",
+    ".tiff",
+    ".jp2",
+    ".img",
+    ".vrt",
+    ".png",
+    ".jpg",
+    ".jpeg",
+    ".bsq",
+    ".bil",
+    ".bip",
+    ".dat",
+    ".hgt",
+)
+MAX_FILES = 20_000
+_DEEPEST_FOLDER = 3
+# These see the air rather than the ground, and the panchromatic band would set a finer grid for all the others.
+_NOT_FOR_MAPPING = ("coastal", "watervapour", "cirrus", "pan")
+_BY_PRODUCT = re.compile(
+    r"_(TCI|AOT|WVP|PVI)(_\d\dm)?$|^MSK_|_(QA_RADSAT|QA_AEROSOL|CLOUD_QA|ATMOS_OPACITY|ST_\w+|[SV][AZ]A|BQA|thumb_\w+)$"
+)
+_ORBITS = {"asc": "ascending", "ascending": "ascending", "desc": "descending", "descending": "descending"}
+
+
+def find_sources(images: Images) -> list[Source]:
+    finder = _Finder()
+    sources = [
+        source for image in (images if isinstance(images, list | tuple) else [images]) for source in finder.of(image)
+    ]
+    if not sources:
+        raise CropmapError("No images were given. Name at least one file or folder.")
+    # A shell pattern may name both a product and its files.
+    unique = {os.path.abspath(s.image) if isinstance(s.image, str) else id(s.image): s for s in sources}  # noqa: PTH100
+    if len(unique) > MAX_FILES:
+        raise CropmapError(f"The images are {len(unique):,} files; the limit is {MAX_FILES:,}.")
+    return list(unique.values())
+
+
+class _Finder:
+    def __init__(self) -> None:
+        self._product = cache(products.folder_product)
+        self._metadata_in = cache(lambda folder: [path for path in _listed(folder) if products.is_metadata(path.name)])
+
+    def of(self, image: Image) -> list[Source]:
+        if not isinstance(image, str | os.PathLike):
+            return [
+                Source(image, day=None if hasattr(image, "dims") else date_in(Path(getattr(image, "name", "")).name))
+            ]
+        text, path = os.fspath(image), Path(image)
+        if "://" in text or text.startswith("/vsi"):
+            is_item = text.startswith("http") and (path.suffix == ".json" or path.parent.name == "items")
+            return _for_mapping(read_items(text, required=True)) if is_item else [Source(text, day=date_in(path.name))]
+        if path.is_dir():
+            if not (sources := self._in_folder(path, 0)):
+                raise CropmapError(f"The folder {image} holds no images ({', '.join(RASTER_SUFFIXES)}) or products.")
+            return sources
+        return (self._in_container(path, required=True) if path.exists() else None) or [self._file(path)]
+
+    def _in_container(self, path: Path, required: bool) -> list[Source] | None:
+        """Every source that a metadata file, an archive or an item lists; None for another kind of file."""
+        if products.is_metadata(path.name):
+            sources = self._product(path.resolve())
+        elif path.suffix.lower() in products.ARCHIVE_SUFFIXES:
+            if not (sources := products.archive_products(path)) and required:
+                raise CropmapError(
+                    f"{path.name} holds no Sentinel-2 or Landsat product. Unpack it, and name its images."
+                )
+        elif path.suffix.lower() == ".json":
+            sources = read_items(str(path), required)
+        else:
+            return None
+        return _for_mapping(sources)
+
+    def _in_folder(self, folder: Path, depth: int) -> list[Source]:
+        if products.RAW_RADAR.fullmatch(folder.name):
+            raise products.raw_radar_error(folder.name)
+        paths = _listed(folder)
+        sources = [source for path in paths if path.is_file() for source in self._in_container(path, False) or ()]
+        if any(products.SAFE_METADATA.fullmatch(path.name) for path in paths):
+            return sources
+        if folder.suffix == ".SAFE":
+            raise CropmapError(f"{folder.name} has no MTD_MSIL2A.xml or MTD_MSIL1C.xml. Download or unpack it again.")
+        # An item's folder also holds its thumbnail and other assets, which it has had its say on.
+        itemised = any(Path(source.image).parent == folder for source in sources if source.name)
+        landsat = tuple(found[1] for path in paths if (found := products.LANDSAT_METADATA.fullmatch(path.name)))
+        for path in paths:
+            if path.is_dir():
+                # Only dated images are taken from below, so that a project's other folders do no harm.
+                if depth < _DEEPEST_FOLDER and not (path / "report.html").exists():
+                    sources += [source for source in self._in_folder(path, depth + 1) if source.day]
+            elif path.suffix.lower() in RASTER_SUFFIXES and not (
+                _BY_PRODUCT.search(path.stem) or path.name.startswith(landsat)
+            ):
+                source = self._file(path, dated_by_folder=depth > 0 or not sources)
+                sources += [source] if not itemised or bands.named_in(path.stem) == bands.ELEVATION else []
+        return sources
+
+    def _file(self, path: Path, dated_by_folder: bool = True) -> Source:
+        """A file keeps what its product says, even when it is named on its own."""
+        resolved = path.resolve()
+        for folder in [resolved.parent, *(parent for parent in resolved.parents if parent.suffix == ".SAFE")]:
+            for metadata in self._metadata_in(folder):
+                if (landsat := products.LANDSAT_METADATA.fullmatch(metadata.name)) and not path.name.startswith(
+                    landsat[1]
+                ):
+                    continue
+                for source in self._product(metadata):
+                    if Path(source.image) == resolved:
+                        return source
+        words = bands.words_of(f"{resolved.parent.name} {path.stem}")
+        source = Source(str(path), day=date_in(path.name), orbit=next(filter(None, map(_ORBITS.get, words)), None))
+        if not source.day and dated_by_folder and (day := date_in(resolved.parent.name)):
+            source = replace(source, day=day, name=f"{resolved.parent.name}/{path.name}")
+        return _with_earth_engine_properties(source, path.with_name("metadata.json"))
+
+
+def _listed(folder: Path) -> list[Path]:
+    paths = [path for path in folder.glob("*") if not path.name.startswith(".")]
+    return sorted(paths, key=lambda path: bands.natural_key(path.name))
+
+
+def _for_mapping(sources: list[Source]) -> list[Source]:
+    return [source for source in sources if source.band not in _NOT_FOR_MAPPING]
+
+
+def _with_earth_engine_properties(source: Source, path: Path) -> Source:
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        properties = json.loads(path.read_bytes())
+        day = datetime.fromtimestamp(properties["system:time_start"] / 1000, UTC).date()
+        orbit = _ORBITS.get(str(properties.get("orbitProperties_pass")).casefold())
+        return replace(source, day=source.day or day, orbit=orbit or source.orbit)
+    return source

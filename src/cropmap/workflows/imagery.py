@@ -1,0 +1,54 @@
+"""Opens the images with all the user's imagery options."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import shapely
+
+from cropmap.errors import CropmapError
+from cropmap.labels.vectors import Shapes, ShapeSource, read_shapes
+from cropmap.scene.finding import Images
+from cropmap.scene.grid import Window, apply
+from cropmap.scene.opening import SceneOptions, open_scene
+from cropmap.scene.scene import Scene
+from cropmap.scene.seasons import Season
+from cropmap.workflows.options import pick
+
+
+@contextmanager
+def open_images(images: Images, options: Mapping[str, Any], season: Season | None = None) -> Iterator[Scene]:
+    boundary = read_boundary(source) if (source := options.get("boundary")) is not None else None
+    with open_scene(images, season, **pick(options, SceneOptions)) as scene:
+        yield _clipped(scene, boundary) if boundary else scene
+
+
+def read_boundary(source: ShapeSource) -> Shapes:
+    shapes = read_shapes(source, layer_option="a file of its own for --boundary")
+    if not (shapely.get_dimensions(shapes.geometries) == 2).any():
+        raise CropmapError(f"--boundary needs polygons, but {shapes.name} has only points or lines.")
+    return shapes
+
+
+def input_files(scene: Scene, options: Mapping[str, Any], *others: object) -> list[object]:
+    """Everything that an output must not replace."""
+    given = (options.get(name) for name in ("boundary", "test_labels", "parcels", "method"))
+    return [*(raster.path for raster in scene.rasters), *given, *others]
+
+
+def _clipped(scene: Scene, boundary: Shapes) -> Scene:
+    outlines = boundary.in_pixels(scene.grid)
+    outlines = outlines[shapely.get_dimensions(outlines) == 2]
+    boundary.require_on_image(outlines, scene.grid, "boundary's polygons")
+    area = shapely.union_all(outlines)
+    left, top, right, bottom = area.bounds
+    window = Window(
+        *np.floor([top + 0.01, left + 0.01]).astype(int).tolist(),
+        *np.ceil([bottom - 0.01, right - 0.01]).astype(int).tolist(),
+    )
+    if not (window := window.overlap(scene.grid.window)).size:
+        raise CropmapError(f"{boundary.name} holds no pixel of the image. {boundary.compare_extents(scene.grid)}")
+    on_map = shapely.transform(area, lambda xy: np.column_stack(apply(scene.grid.transform, *xy.T)))
+    return replace(scene, grid=scene.grid[window], boundary=on_map)
