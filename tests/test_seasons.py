@@ -48,7 +48,7 @@ def test_a_cloudy_pixel_is_filled_from_its_clear_dates(tmp_path):
         "2025-11-02": [4, NAN, NAN],
         "2025-11-09": [5, NAN, NAN],
         "2025-11-20": [9, NAN, NAN],
-        "2026-01-15": [63, 5, NAN],
+        "2026-01-15": [66, 5, NAN],
     }
     monthly = read_bands(write_dates(tmp_path, dates), composite="monthly")
     assert list(monthly) == ["red@nov", "red@dec", "red@jan"]
