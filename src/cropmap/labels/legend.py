@@ -79,7 +79,7 @@ def _choose_colours(names: Sequence[str], given: Mapping[str, str]) -> dict[str,
     chosen = {name: given[name] for name in names if name in given}
     for colour, words in _CUSTOMARY.items():
         for name in names:
-            if name not in chosen and colour not in chosen.values() and set(words_of(name)[:1]) & set(words.split()):
+            if name not in chosen and colour not in chosen.values() and set(words_of(name)[:2]) & set(words.split()):
                 chosen[name] = colour
     palette = _PALETTE.split()
     for turn, name in enumerate([name for name in names if name not in chosen]):

@@ -8,7 +8,7 @@ import numpy as np
 from rasterio.warp import Resampling
 
 from cropmap.arrays import Array
-from cropmap.scene.grid import Grid
+from cropmap.scene.grid import Grid, Window
 from cropmap.scene.raster import Raster
 from cropmap.scene.warping import read_onto
 
@@ -34,10 +34,11 @@ class CloudMask:
     index: int
 
     def clear(self, target: Grid) -> Array:
-        values = read_onto(
-            target, self.raster.grid, lambda own: self.raster.read(own, [self.index]), Resampling.nearest
-        )
-        return self._judge(np.full(target.window.shape, np.nan) if values is None else values[0])
+        def read(window: Window) -> Array:
+            return self._judge(self.raster.read(window, [self.index])).astype(np.float32)
+
+        clear = read_onto(target, self.raster.grid, read, Resampling.nearest)
+        return np.zeros(target.window.shape, bool) if clear is None else clear[0] == 1
 
     @property
     def is_ever_clear(self) -> bool:
@@ -50,4 +51,4 @@ class CloudMask:
 
     def _judge(self, values: Array) -> Array:
         rule, stand_in = _RULES[self.kind]
-        return rule(np.nan_to_num(values, nan=stand_in).astype(np.int32))
+        return rule(np.where(np.isnan(values), stand_in, values).astype(np.uint16))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cropmap.arrays import Array
+from cropmap.arrays import Array, kernel
 from cropmap.errors import CropmapError
 from cropmap.scene import bands
 from cropmap.scene.naming import NamedRaster
@@ -25,10 +25,11 @@ class Calibration:
     is_power: bool = False
 
     def apply(self, stored: Array) -> Array:
-        values = stored
-        if (self.scale, self.offset) != (1, 0):
-            # In double precision, so that old 1500 and new 2500 minus 1000 give the very same float.
-            values = (stored.astype(np.float64) * self.scale + self.offset).astype(np.float32)
+        values = (
+            stored
+            if (self.scale, self.offset) == (1, 0)
+            else _rescaled(stored.ravel(), float(self.scale), float(self.offset)).reshape(stored.shape)
+        )
         return 10 * np.log10(np.where(values > 0, values, np.nan)) if self.is_power else values
 
 
@@ -92,3 +93,12 @@ def _backscatter(named: NamedRaster, index: int, calibration: Calibration) -> Ca
     if not _BACKSCATTER_RANGE[0] < median < _BACKSCATTER_RANGE[1]:
         raise raw_radar_error(f"{named.raster.name}, with values around {median:.0f},")
     return replace(calibration, is_power=bool(median > 0))
+
+
+@kernel
+def _rescaled(stored: Array, scale: float, offset: float) -> Array:
+    """In double precision, so that old 1500 and new 2500 minus 1000 give the very same float."""
+    values = np.empty(len(stored), np.float32)
+    for place in range(len(stored)):
+        values[place] = np.float64(stored[place]) * scale + offset
+    return values

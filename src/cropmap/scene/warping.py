@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+from affine import Affine
 from rasterio.crs import CRS
 from rasterio.warp import Resampling, reproject
 
@@ -25,12 +26,23 @@ def read_onto(
     values = read(inside)
     if offset and inside == wanted:
         return values
+    relative = ~own[inside].transform @ target.transform
+    if resampling == Resampling.nearest and own.crs == target.crs and not (relative.b or relative.d):
+        return _nearest(values, relative, target)
     result = np.full((len(values), target.height, target.width), np.nan, np.float32)
     if offset:
         result[:, *inside.within(wanted)] = values
     else:
         _warp(values, own[inside], result, target, resampling)
     return result
+
+
+def _nearest(values: Array, relative: Affine, target: Grid) -> Array:
+    """Between upright grids this is two look-ups, and many times faster than GDAL's general warp."""
+    rows = np.floor(relative.e * (np.arange(target.height) + 0.5) + relative.f).astype(int)
+    cols = np.floor(relative.a * (np.arange(target.width) + 0.5) + relative.c).astype(int)
+    padded = np.pad(values, ((0, 0), (1, 1), (1, 1)), constant_values=np.nan)
+    return padded.take(cols + 1, axis=2, mode="clip").take(rows + 1, axis=1, mode="clip")
 
 
 def _warp(values: Array, source: Grid, result: Array, target: Grid, resampling: Resampling) -> None:
