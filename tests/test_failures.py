@@ -103,3 +103,18 @@ def test_an_output_never_replaces_an_input(farm, tmp_path):
     image = shutil.copy(farm.image, tmp_path / "map.tif")
     with pytest.raises(cropmap.CropmapError, match="is an input"):
         cropmap.classify(image, labels=farm.labels, out=tmp_path, overwrite=True)
+    boundary = shutil.copy(farm.labels, tmp_path / "parcels.gpkg")
+    with pytest.raises(cropmap.CropmapError, match="is an input"):
+        cropmap.classify(farm.image, labels=farm.labels, boundary=boundary, out=tmp_path, overwrite=True)
+
+
+def test_segmenting_into_a_run_keeps_its_model(farm, run, tmp_path):
+    cropmap.segment(farm.image, out=shutil.copytree(run.folder, tmp_path / "run"), segment_scale=20, overwrite=True)
+    assert (tmp_path / "run/model.cropmap").read_bytes() == run.model.read_bytes()
+
+
+def test_unnamed_bands_must_be_as_many_as_in_training(farm, refused, tmp_path):
+    run = cropmap.train(
+        write_raster(tmp_path / "a.tif", farm.values[:4]), labels=farm.labels, out=tmp_path / "run", quick=True
+    )
+    assert "4 bands without names" in refused("predict", run.model, write_raster(tmp_path / "b.tif", farm.values))

@@ -75,7 +75,7 @@ def test_thinned_samples_are_weighted_back_to_the_labelled_area(scene, tmp_path)
 
 
 def test_an_ambiguous_class_field_lists_the_candidates(scene, tmp_path):
-    path = write_shapes(tmp_path / "a.gpkg", BOXES, crop=["maize", "rye"], owner=["north", "south"])
-    with pytest.raises(CropmapError, match=r"crop \(maize and rye\); owner"):
+    path = write_shapes(tmp_path / "a.gpkg", BOXES, kind=["maize", "rye"], owner=["north", "south"])
+    with pytest.raises(CropmapError, match=r"kind \(maize and rye\); owner"):
         read_labels(path, scene.grid)
-    assert pixels(scene, path, class_field="CROP", where="owner = 'south'") == {"rye": 30}
+    assert pixels(scene, path, class_field="KIND", where="owner = 'south'") == {"rye": 30}

@@ -1,3 +1,5 @@
+import json
+
 import geopandas
 import numpy as np
 import pandas as pd
@@ -38,19 +40,24 @@ def test_every_parcel_gets_its_crop(farm, tmp_path, recipe):
 def test_a_register_cannot_confirm_itself(tmp_path, recipe, tested):
     farm = make_farm(tmp_path, across=8, side=12)
     declared = [*farm.crops[:27], "soil" if farm.crops[27] != "soil" else "maize", *farm.crops[28:]]
-    register = write_labels(tmp_path / "register.gpkg", farm.fields[:-4], declared[:-4])
+    register = write_labels(tmp_path / "register.gpkg", farm.fields, declared)
+    labels = write_labels(tmp_path / "labels.gpkg", farm.fields[:-4], declared[:-4]) if tested else register
     test = write_labels(tmp_path / "test.gpkg", farm.fields[-4:], declared[-4:]) if tested else None
-    found, result = classified(farm, register, tmp_path / "run", register, test_labels=test, **RECIPES[recipe])
+    found, result = classified(farm, register, tmp_path / "run", labels, test_labels=test, **RECIPES[recipe])
     assert found["main_class"].iloc[27] == farm.crops[27]
-    assert np.mean(found["main_class"] == farm.crops[:-4]) > 0.95
+    assert np.mean(found["main_class"] == farm.crops) > 0.95
     if recipe == "pixels":
         assert np.mean(read_raster(result.map)[36:48, 36:48] != farm.truth[36:48, 36:48]) > 0.5, "the map learnt it"
-    assert found["class"].tolist() == declared[:-4]
+    assert found["class"].tolist() == declared
 
 
 def test_several_points_on_one_parcel_are_held_out_together(farm, tmp_path):
-    points = [shapely.Point(field.centroid.x + shift, field.centroid.y) for field in farm.fields for shift in (-60, 60)]
-    labels = write_labels(tmp_path / "points.gpkg", points, np.repeat(farm.crops, 2))
+    points = [
+        shapely.Point(field.centroid.x + shift, field.centroid.y)
+        for field in farm.fields
+        for shift in range(-70, 90, 20)
+    ]
+    labels = write_labels(tmp_path / "points.gpkg", points, np.repeat(farm.crops, 8))
     found, result = classified(farm, write_shapes(tmp_path / "a.gpkg", farm.fields), tmp_path / "run", labels)
     assert result.accuracy.validation.groups <= 36
     assert set(found["basis"]) == {"held out"}
@@ -61,6 +68,9 @@ def test_a_saved_model_keeps_silent_on_the_parcels_that_it_learnt(farm, run, tmp
     found = geopandas.read_file(cropmap.predict(run.model, farm.image, parcels=parcels, out=tmp_path / "run").parcels)
     assert found["basis"].tolist() == ["training label", "map"] * 18
     assert found[["main_class", "ha_maize"]][::2].isna().all(axis=None)
+    boundary = write_shapes(tmp_path / "b.gpkg", [pixel_box(20, 20, 120, 120)])
+    part = cropmap.predict(run.model, farm.image, parcels=parcels, boundary=boundary, out=tmp_path / "part")
+    assert geopandas.read_file(part.parcels)["basis"][7:10].tolist() == ["map", "training label", "map"]
     other = make_farm(tmp_path, seed=5)
     found = geopandas.read_file(cropmap.predict(run.model, other.image, parcels=parcels, out=tmp_path / "new").parcels)
     assert found["main_class"].tolist() == other.crops
@@ -80,7 +90,7 @@ def test_overlapping_districts_each_sum_the_map(farm, tmp_path):
 def test_attributes_shapes_and_coordinate_system_come_back_as_they_were(farm, tmp_path, as_file):
     table = {
         "owner": ["Müller", None, "=1+1"],
-        "number": pd.array([7, None, 2**40], "Int64"),
+        "number": pd.array([7, None, 2**53 + 1], "Int64"),
         "sown": pd.to_datetime(["2026-04-01", None, "2026-05-02"]).as_unit("ms"),
         "Confidence": [0.5, None, 2.0],
     }
@@ -96,6 +106,7 @@ def test_attributes_shapes_and_coordinate_system_come_back_as_they_were(farm, tm
     assert (found.crs, found.geometry.iloc[0].equals(given.geometry[0])) == (given.crs, True)
     assert found["main_class"].fillna("").tolist() == [farm.crops[1], "", farm.crops[1]]
     assert "confidence_2" in found
+    assert pyogrio.raw.read(result.parcels, where="number > 9")[3][1].tolist() == [2**53 + 1]
     assert pyogrio.read_info(result.parcels)["dtypes"][1] == "int64"
 
 
@@ -106,3 +117,13 @@ def test_parcels_as_objects_leave_the_rest_unmapped_and_are_needed_to_predict(fa
     assert geopandas.read_file(result.objects).sort_values("id")["class"].tolist() == farm.crops[:30]
     with pytest.raises(cropmap.CropmapError, match="--parcels"):
         cropmap.predict(result.model, farm.image, out=tmp_path / "again")
+
+
+def test_lists_stay_text_and_an_encoding_is_for_shapefiles_only(farm, tmp_path):
+    labels = write_labels(tmp_path / "a.gpkg", farm.fields, [crop.replace("wheat", "blé") for crop in farm.crops])
+    shape = shapely.geometry.mapping(geopandas.GeoSeries(farm.fields, crs=32633).to_crs(4326)[0])
+    (tmp_path / "a.geojson").write_text(
+        json.dumps({"type": "Feature", "properties": {"tags": ["a", "b"]}, "geometry": shape})
+    )
+    found, _ = classified(farm, tmp_path / "a.geojson", tmp_path / "run", labels, encoding="cp1252")
+    assert (found["tags"].tolist(), "ha_blé" in found) == (['["a", "b"]'], True)

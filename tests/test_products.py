@@ -28,6 +28,7 @@ APPLIED = "earthsearch:boa_offset_applied"
         ("LC08_L2SP_190026_20200101_20200823_02_T1_SR_B4.TIF", "2020-01-01"),
         ("LT52240631988227CUB02_B1.TIF", "1988-08-14"),
         ("export-0000000000-0000006912.tif", "None"),
+        ("Sentinel2_2023_05.tif", "2023-05-15"),
         ("plot_20261341.tif", "None"),
     ],
 )
@@ -81,7 +82,7 @@ def test_qa60_masks_its_two_bits_and_says_when_it_is_empty(tmp_path):
 
 
 @pytest.mark.parametrize(("mission", "numbers"), [("LT05", [1, 2, 3, 4, 5, 7]), ("LC09", [2, 3, 4, 5, 6, 7])])
-@pytest.mark.parametrize("form", ["folder", "tar", "no metadata"])
+@pytest.mark.parametrize("form", ["folder", "tar", "gztar", "no metadata"])
 def test_landsat_level_2(tmp_path, mission, numbers, form):
     qa = np.zeros((SIDE, SIDE), int)
     qa[5, 1:7] = 2 ** np.arange(6)
@@ -89,7 +90,7 @@ def test_landsat_level_2(tmp_path, mission, numbers, form):
     write_landsat(folder, f"{mission}_L2SP_190026_20200601_20200823_02_T1", qa=qa)
     if form == "no metadata":
         next(folder.glob("*MTL.txt")).unlink()
-    bands = read_bands(shutil.make_archive(folder, "tar", folder) if form == "tar" else folder)
+    bands = read_bands(shutil.make_archive(folder, form, folder) if "tar" in form else folder)
     for name, number in zip(["blue", "green", "red", "nir", "swir1", "swir2"], numbers, strict=True):
         assert bands[name][0, 1] == pytest.approx((8000 + 1000 * number) * 0.0000275 - 0.2)
         np.testing.assert_array_equal(np.isnan(bands[name]), (qa > 0) | (np.arange(SIDE) == 0))
@@ -215,3 +216,34 @@ def test_damaged_downloads_and_unusable_sources_are_named(tmp_path):
         damaged.write_bytes(damaged.read_bytes()[:-60])
         with pytest.raises(CropmapError, match=damaged.name):
             read_bands(given)
+
+
+def test_a_stated_offset_reaches_every_date_of_a_download_and_a_stack_keeps_the_doubt(tmp_path):
+    (folder := tmp_path / "bands").mkdir()
+    for day, red in [("20230501", 1500), ("20230601", 880)]:
+        write_raster(folder / f"S2_{day}.tif", [flat(red), flat(4000)], ["B4", "B8"])
+    assert [values[0, 0] for values in read_bands(folder, offset=-1000).values()] == pytest.approx(
+        [0.05, 0.3, -0.012, 0.3]
+    )
+    with pytest.raises(CropmapError, match="--offset"):
+        cropmap.stack(folder / "S2_20230501.tif", features="ndvi", out=tmp_path / "a.tif")
+    stack = cropmap.stack(
+        write_raster(tmp_path / "S2_export.tif", [flat(1100), flat(4000)], ["B4", "B8"]), out=tmp_path / "a.tif"
+    )
+    with pytest.raises(CropmapError, match="--offset"):
+        cropmap.stack(stack.path, features="ndvi", out=tmp_path / "b.tif")
+
+
+def test_stating_the_right_scale_keeps_a_products_offset(tmp_path):
+    assert read_bands(write_safe(tmp_path, "2023-06-01", 2500, -1000), scale=1e-4)["red"] == pytest.approx(0.15)
+
+
+def test_earth_engine_exports_keep_their_own_scale_and_clouds(tmp_path):
+    write_raster(tmp_path / "LC08_192024_20230514.tif", [flat(10_000), flat(8)], ["SR_B4", "QA_PIXEL"])
+    write_raster(tmp_path / "S2_20230514.tif", [flat(300), flat(4), flat(99), flat(12)], ["B4", "SCL", "AOT", "slope"])
+    write_raster(tmp_path / "S1_20230514.tif", np.float32([flat(-9, dtype=int), flat(38)]), ["VV", "angle"])
+    assert {name: values[0, 0] for name, values in read_bands(tmp_path).items()} == pytest.approx(
+        {"red": 0.03, "slope": 12, "vv": -9}
+    )
+    clear = write_raster(tmp_path / "LC08_192024_20230514.tif", flat(10_000), ["SR_B4"])
+    assert read_bands(clear)["red"] == pytest.approx(0.075)

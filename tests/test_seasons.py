@@ -1,12 +1,14 @@
+import shutil
 import warnings
 
 import numpy as np
 import pytest
 import rasterio
+from affine import Affine
 from hypothesis import given
 from hypothesis import strategies as st
 from satellites import read_bands, write_season
-from scenes import DATA, needs_data, pixel_box, read_areas, write_raster, write_shapes
+from scenes import DATA, TRANSFORM, needs_data, pixel_box, read_areas, write_raster, write_shapes
 
 import cropmap
 from cropmap import CropmapError
@@ -152,3 +154,21 @@ def test_real_radar_and_optical_images_in_degrees_form_one_scene():
     bands = read_bands(DATA / "formats/s1-s2-geographic")
     assert len(bands) == 14
     assert (np.nanmedian(bands["blue"]), np.nanmedian(bands["vv"])) == pytest.approx((0.089, -9.6), rel=0.02)
+
+
+def test_months_that_are_all_cloud_are_reported_and_most_of_a_season_is_refused(farm, season_run, tmp_path):
+    other = write_season(tmp_path / "2026", farm, 2026)
+    clouds = np.full((3, 120, 120), 9, np.uint16)
+    for path in other.glob("*-06-*"):
+        write_raster(path, clouds * np.uint16([900, 900, 1])[:, None, None], ["B4", "B8", "SCL"])
+    assert any("jun 100%" in note for note in cropmap.predict(season_run.model, other, out=tmp_path / "run").notes)
+    for path in other.glob("*-0[458]-*"):
+        shutil.copy(next(other.glob("*-06-*")), path)
+    with pytest.raises(CropmapError, match="above all apr, may, jun and aug"):
+        cropmap.predict(season_run.model, other, out=tmp_path / "again")
+
+
+def test_an_undated_image_among_dated_ones_is_named(tmp_path):
+    write_raster(tmp_path / "east.tif", np.float32([[5]]), ["red"], transform=TRANSFORM @ Affine.translation(1, 0))
+    with pytest.raises(CropmapError, match=r"east\.tif has no date"):
+        read_bands(write_dates(tmp_path, {"2025-05-01": [5], "2025-06-01": [6]}))

@@ -1,3 +1,4 @@
+import geopandas
 import numpy as np
 import pytest
 from hypothesis import given
@@ -88,11 +89,42 @@ def test_a_group_field_holds_out_its_groups(farm, tmp_path):
     assert (result.accuracy.validation.held_out, result.accuracy.validation.groups) == ("groups", 3)
 
 
-def test_test_labels_score_exactly_the_map_and_never_the_training_pixels(farm, tmp_path):
+def test_test_labels_score_exactly_the_map_and_never_the_training_fields(farm, tmp_path):
     shuffled = np.random.default_rng(0).permutation(farm.crops)
     test = write_labels(tmp_path / "test.gpkg", farm.fields, shuffled)
     result = cropmap.classify(farm.image, labels=farm.labels, test_labels=test, out=tmp_path / "run", quick=True)
     reference = np.kron(np.unique(shuffled, return_inverse=True)[1].reshape(6, 6) + 1, np.ones((20, 20), int))
-    unseen = ~np.tile(np.pad(np.ones((14, 14), bool), ((3, 3), (3, 23))), (6, 3))
+    unseen = ~np.tile(np.arange(40) < 20, (120, 3))
     expected = metrics.confusion_matrix(reference[unseen], read_raster(result.map)[unseen])
     np.testing.assert_array_equal(result.accuracy.confusion_matrix.pixels, expected)
+
+
+@pytest.mark.parametrize(
+    "patches",
+    [[(2, 2, 38, 20), (2, 20, 38, 38)], [(y, x, y + 8, x + 8) for y in (1, 31) for x in (1, 31)]],
+    ids=["halves", "corners"],
+)
+def test_patches_of_one_field_do_not_vouch_for_each_other(tmp_path, patches):
+    rng = np.random.default_rng(0)
+    values = np.kron(rng.random((5, 8, 8)), np.ones((40, 40))) + rng.normal(0, 0.02, (5, 320, 320))
+    boxes = [pixel_box(*np.add(patch, [40 * y, 40 * x] * 2)) for y, x in np.ndindex(8, 8) for patch in patches]
+    labels = write_labels(tmp_path / "a.gpkg", boxes, np.repeat(rng.permutation(64) % 3, len(patches)))
+    result = cropmap.train(
+        write_raster(tmp_path / "a.tif", np.float32(values)), labels=labels, out=tmp_path / "run", quick=True
+    )
+    assert result.accuracy.kappa < 0.2
+
+
+def test_labels_dissolved_by_crop_and_a_test_layer_in_the_same_file(farm, tmp_path):
+    fields = geopandas.GeoDataFrame({"crop": farm.crops}, geometry=farm.fields, crs=32633)
+    geopandas.read_file(farm.labels).dissolve("class").reset_index().to_file(tmp_path / "a.gpkg", layer="train")
+    fields[1::2].to_file(tmp_path / "a.gpkg", layer="test")
+    options = {
+        "labels": tmp_path / "a.gpkg",
+        "layer": "train",
+        "out": tmp_path / "run",
+        "quick": True,
+        "overwrite": True,
+    }
+    assert cropmap.train(farm.image, **options).accuracy.classes[0].fields == 6
+    assert cropmap.train(farm.image, test_labels=tmp_path / "a.gpkg", test_layer="test", **options).accuracy.kappa > 0.9

@@ -1,5 +1,6 @@
 """The command line. Each command parses its options, calls the function of the same name and prints the result."""
 
+import signal
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,6 +9,7 @@ import typer
 
 import cropmap
 from cropmap.cli.options import (
+    DEVICE,
     EFFORT,
     ENCODING,
     IMAGERY,
@@ -31,6 +33,10 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 
 
 def main() -> None:
+    # Like Ctrl-C, these must unwind a run, so that it cleans up and saves its training.
+    for name in ("SIGTERM", "SIGHUP"):
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
+            signal.signal(getattr(signal, name), signal.default_int_handler)
     try:
         app(prog_name="cropmap")
     except cropmap.CropmapError as error:
@@ -67,21 +73,21 @@ def demo(out: Out = Path("cropmap-demo"), **options: Any) -> None:
 
 
 @app.command()
-@with_options(IMAGERY, LABELS, TESTING, METHOD, EFFORT, RECIPE, OBJECTS, PARCELS, POLYGONS, RUNNING)
+@with_options(IMAGERY, LABELS, TESTING, METHOD, EFFORT, RECIPE, OBJECTS, PARCELS, POLYGONS, RUNNING, DEVICE)
 def classify(images: Images, labels: Labels, out: Out, **options: Any) -> None:
     """Train, measure the accuracy, map and report: the main job."""
     _run("classify", images, labels=labels, out=out, **options)
 
 
 @app.command()
-@with_options(IMAGERY, LABELS, TESTING, METHOD, EFFORT, RECIPE, OBJECTS, PARCELS, RUNNING)
+@with_options(IMAGERY, LABELS, TESTING, METHOD, EFFORT, RECIPE, OBJECTS, PARCELS, RUNNING, DEVICE)
 def train(images: Images, labels: Labels, out: Out, **options: Any) -> None:
     """Fit a model and measure its accuracy, without mapping."""
     _run("train", images, labels=labels, out=out, **options)
 
 
 @app.command()
-@with_options(IMAGERY, PARCELS, ENCODING, POLYGONS, RUNNING)
+@with_options(IMAGERY, PARCELS, ENCODING, POLYGONS, RUNNING, DEVICE)
 def predict(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model.cropmap file, or the folder that holds it.")],
     images: Images,

@@ -24,7 +24,7 @@ def _option(
     panel: str, name: str, kind: Any, metavar: str, text: str, default: Any = None, flag: str = ""
 ) -> inspect.Parameter:
     option = typer.Option(
-        flag or f"--{name.replace('_', '-')}", metavar=metavar or None, help=text, rich_help_panel=panel
+        flag or f"--{name.replace('_', '-')}", metavar=metavar or " ", help=text, rich_help_panel=panel
     )
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option])
 
@@ -47,7 +47,10 @@ LABELS = [
     _option("Labels", "where", str, "SQL", 'Use only matching labels, such as "year = 2026".'),
     *ENCODING,
 ]
-TESTING = [_option("Labels", "test_labels", Path, "FILE", "Measure accuracy on these instead of cross-validating.")]
+TESTING = [
+    _option("Labels", "test_labels", Path, "FILE", "Measure accuracy on these instead of cross-validating."),
+    _option("Labels", "test_layer", str, "NAME", "Their layer, where the file has several."),
+]
 METHOD = [_option("Method", "method", str, "NAME|FILE", "One of `cropmap methods`, or your own recipe.")]
 EFFORT = [
     _option("Method", "seed", int, "N", "The same seed gives the same result.", 0),
@@ -71,6 +74,7 @@ RUNNING = [
     _option("Running", "overwrite", bool, "", "Replace the run in the output folder.", False),
     _option("Running", "quiet", bool, "", "Print nothing but errors.", False),
 ]
+DEVICE = [_option("Running", "device", str, "NAME", "For networks: cpu, cuda, cuda:1 or mps. The best by default.")]
 SEARCH = [
     _option("Search", "collection", str, "NAMES", "The catalogue's collections; sentinel-2-l2a by default."),
     _option("Search", "max_cloud", float, "PERCENT", "Leave out items with more cloud than this."),

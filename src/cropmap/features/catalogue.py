@@ -58,7 +58,8 @@ class Catalogue:
         if not self._layers_of(name) and name not in BUILT_IN:
             raise CropmapError(
                 f"There is no feature '{typed}'. Choose from the sets {listing(sets, 99)}; the bands "
-                f"{listing(self._plain, 15)}; the indices {listing(INDICES, 99)}; or give NAME=FORMULA."
+                f"{listing(self._plain, 15)}; the indices {listing(INDICES, 99)}; or give NAME=FORMULA. "
+                "--sensor turns band numbers into names."
             )
         if obstacle := self._obstacle(name):
             raise CropmapError(f"The feature '{name}' cannot be computed: {obstacle}. {self.how_to_name}")

@@ -43,8 +43,10 @@ class Labels:
     notes: tuple[str, ...]
 
 
-def read_labels(source: ShapeSource, grid: Grid, **options: Unpack[LabelOptions]) -> Labels:
-    shapes = _read(source, options)
+def read_labels(
+    source: ShapeSource, grid: Grid, layer_option: str = "--layer", **options: Unpack[LabelOptions]
+) -> Labels:
+    shapes = _read(source, options, layer_option)
     group_field = options.get("group_field")
     # A raster has its own legend, even where --class-field is there for the other label file.
     class_field = (None if shapes.numbers else options.get("class_field")) or _find_class_field(shapes, group_field)
@@ -68,23 +70,40 @@ def read_labels(source: ShapeSource, grid: Grid, **options: Unpack[LabelOptions]
     legend = make_legend(names[kept], shapes.numbers, shapes.colours)
     groups = _groups(shapes, group_field, kept) if group_field else None
     classes = positions_in(legend, names[kept].tolist())
-    return Labels(shapes.name, legend, geometries[kept], classes, groups, tuple(notes))
+    if not options.get("class_field") and class_field.casefold() != "class":
+        notes.append(
+            f"The classes were taken from the field '{class_field}' of {shapes.name}; --class-field names another."
+        )
+    if all(entry.name.isdecimal() for entry in legend) and any(int(entry.name) != entry.value for entry in legend):
+        notes.append("The map's values count from 1, since 0 marks nodata. areas.csv gives the class of each.")
+    parts, owners = _undissolved(geometries[kept], classes)
+    return Labels(shapes.name, legend, parts, classes[owners], None if groups is None else groups[owners], tuple(notes))
 
 
-def _read(source: ShapeSource, options: LabelOptions) -> Shapes:
+def _undissolved(geometries: Array, classes: Array) -> tuple[Array, Array]:
+    """A class that is all one feature was dissolved, and its parts are its fields. Also gives each one's feature."""
+    alone = (np.bincount(classes)[classes] == 1) & (shapely.get_num_geometries(geometries) > 1)
+    parts, owners = shapely.get_parts(geometries[alone], return_index=True)
+    return np.concatenate([geometries[~alone], parts]), np.concatenate(
+        [np.flatnonzero(~alone), np.flatnonzero(alone)[owners]]
+    )
+
+
+def _read(source: ShapeSource, options: LabelOptions, layer_option: str) -> Shapes:
     if hasattr(source, "read_masks"):
         return read_label_raster(source)
     if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in RASTER_SUFFIXES:
         with open_dataset(os.fspath(source)) as dataset:
             return read_label_raster(dataset)
-    return read_shapes(source, options.get("layer"), options.get("where"), options.get("encoding"))
+    return read_shapes(source, options.get("layer"), options.get("where"), options.get("encoding"), layer_option)
 
 
 def _find_class_field(shapes: Shapes, group_field: str | None) -> str:
-    """The field called "class", or else the only one whose values could be classes."""
-    for name in shapes.columns:
-        if name.casefold() == "class":
-            return name
+    """The field called "class" or "crop", or else the only one whose values could be classes."""
+    for usual in ("class", "crop"):
+        for name in shapes.columns:
+            if name.casefold() == usual:
+                return name
     distinct = {
         name: sorted({class_name(value) for value in values} - {""})
         for name, values in shapes.columns.items()

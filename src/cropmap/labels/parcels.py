@@ -10,8 +10,10 @@ from cropmap.labels.burning import ShapeIndex, burn
 from cropmap.labels.vectors import Shapes
 from cropmap.scene.grid import Grid, Window
 
-# A parcel with more labels than this, which cover little of it, is a district and not a field.
-_MOST_LABELS_IN_A_FIELD = 5
+_AGREEMENT = 0.8
+# A parcel with more labels than this is a district and not a field; so is one with most of a class's many labels.
+_MOST_LABELS_IN_A_FIELD = 30
+_FEW_LABELS = 5
 
 
 class Parcels:
@@ -55,10 +57,11 @@ class Parcels:
         # A neighbour's label that strays over the border says nothing about a parcel.
         linked = shared >= np.minimum(sizes, self._areas[parcels]) / 2
         parcels, fields, shared = parcels[linked], fields[linked], shared[linked]
-        telling = np.zeros(len(parcels), bool)
+        telling, in_class = np.zeros(len(parcels), bool), np.bincount(classes)
         for own in rows_by_key(parcels):
-            same = own[classes[fields[own]] == classes[fields[own[shared[own].argmax()]]]]
-            half = self._areas[parcels[own[0]]] / 2
-            agree = len(same) == len(own) and (len(own) <= _MOST_LABELS_IN_A_FIELD or shared[own].sum() >= half)
-            telling[same] = agree or shared[own].max() >= half
+            areas = np.bincount(classes[fields[own]], np.maximum(shared[own], 1))
+            same = own[classes[fields[own]] == areas.argmax()]
+            few = len(same) <= np.clip(in_class[areas.argmax()] // 2, _FEW_LABELS, _MOST_LABELS_IN_A_FIELD)
+            covered = shared[same].max() >= self._areas[parcels[own[0]]] / 2
+            telling[same] = covered or (few and areas.max() >= _AGREEMENT * areas.sum())
         return parcels[telling], fields[telling]

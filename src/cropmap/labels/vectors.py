@@ -1,5 +1,6 @@
 """Reads vector files and GeoDataFrames as shapes with attributes, and places them on a grid."""
 
+import json
 import os
 import warnings
 from collections.abc import Mapping
@@ -21,6 +22,7 @@ from cropmap.scene.grid import Grid, describe_extent
 ShapeSource = str | os.PathLike[str] | Any
 
 MAX_SHAPES = 2_000_000
+_UNICODE_FORMATS = (".gpkg", ".geojson", ".json", ".kml", ".kmz", ".fgb")
 _ATTRIBUTES_OF_KML = {"altitudeMode", "begin", "drawOrder", "end", "extrude", "icon", "id", "tessellate", "visibility"}
 
 
@@ -35,8 +37,8 @@ class Shapes:
     colours: Mapping[str, str] = field(default_factory=dict)
     types: Mapping[str, str] = field(default_factory=dict)
     """The columns' types in the file: whole numbers with gaps are read as floats."""
-    ids: Array | None = None
-    """A GeoPackage's own row ids, which users join on."""
+    ids: tuple[str, Array] | None = None
+    """The name and values of a GeoPackage's own row ids, which users join on."""
 
     def column(self, wanted: str, option: str) -> Array:
         for name in sorted(self.columns, key=lambda name: name != wanted):
@@ -84,11 +86,12 @@ def read_shapes(
 ) -> Shapes:
     if isinstance(source, str | os.PathLike):
         shapes = _read_file(Path(source), layer, where, encoding, layer_option)
-    elif hasattr(source, "geometry"):
+    elif hasattr(source, "set_geometry") and source.ndim == 2:
         if layer or where:
             raise CropmapError("`layer` and `where` apply to files. Filter the GeoDataFrame before passing it.")
         table = source.drop(columns=source.geometry.name)
-        columns = {str(name): table[name].to_numpy(object, na_value=None) for name in table}
+        table = table.reset_index(drop=not source.index.name or source.index.name in table)
+        columns = {str(name): _plain(table[name].to_numpy(object, na_value=None)) for name in table}
         types = {str(name): str(table[name].dtype) for name in table}
         shapes = Shapes("the GeoDataFrame", np.array(source.geometry, object), columns, source.crs, types=types)
     else:
@@ -101,6 +104,8 @@ def read_shapes(
 def _read_file(path: Path, layer: str | None, where: str | None, encoding: str | None, layer_option: str) -> Shapes:
     if not path.exists():
         raise CropmapError(f"The file {path} does not exist. Check its name and folder.")
+    # The other formats say how they are encoded.
+    encoding = None if path.suffix.lower() in _UNICODE_FORMATS else encoding
     try:
         with warnings.catch_warnings(action="ignore"):
             parts = [
@@ -134,7 +139,27 @@ def _read_file(path: Path, layer: str | None, where: str | None, encoding: str |
     }
     meta, ids, _, _ = parts[0]
     types = dict(zip(meta["fields"], meta["dtypes"], strict=True))
-    return Shapes(path.name, geometries, columns, meta["crs"], types=types, ids=ids if path.suffix == ".gpkg" else None)
+    first_layer = _layers_to_read(path, layer, layer_option)[0]
+    for name, values in columns.items():
+        columns[name] = _plain(values)
+        if types.get(name) == "int64" and values.dtype.kind == "f" and (np.abs(values) >= 2**53).any():
+            # Gaps made the column floats, which have too few digits for a long id.
+            columns[name] = np.full(len(values), None)
+            filled = {"columns": [name], "fids": ids[~np.isnan(values)], "read_geometry": False}
+            columns[name][~np.isnan(values)] = pyogrio.raw.read(path, layer=first_layer, **filled)[3][0]
+    own_ids = (pyogrio.read_info(path, layer=first_layer)["fid_column"], ids) if path.suffix == ".gpkg" else None
+    return Shapes(path.name, geometries, columns, meta["crs"], types=types, ids=own_ids)
+
+
+def _plain(values: Array) -> Array:
+    """Lists and other nested values as JSON text."""
+    if values.dtype != object:
+        return values
+    nested = (list, dict, np.ndarray)
+    texts = (
+        json.dumps(v, ensure_ascii=False, default=np.ndarray.tolist) if isinstance(v, nested) else v for v in values
+    )
+    return np.fromiter(texts, object, len(values))
 
 
 def _layers_to_read(path: Path, layer: str | None, option: str) -> list[str]:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import ClassVar, Self
 
 import numpy as np
@@ -17,6 +18,15 @@ Shapes = dict[str, tuple[str, tuple[int | str, ...]]]
 """The type and shape of each array."""
 Tick = Callable[[float], None]
 """Called during a fit with the share of it that is done."""
+
+
+@dataclass(frozen=True)
+class Workplace:
+    """Where a learner runs. It is no part of a recipe."""
+
+    device: str = "auto"
+    checkpoints: Path | None = None
+    """A folder that outlasts an interruption."""
 
 
 @dataclass(frozen=True)
@@ -60,14 +70,25 @@ class TableClassifier(Classifier):
 
 
 class Learner(Settings, ABC):
-    halo: ClassVar[int] = 0
-    """How far the classifier looks around a pixel."""
     stride: ClassVar[int] = 1
     """Windows start on multiples of this, so that pooling sees the same pixels in every tile."""
     clump: ClassVar[int] = 1
     """The side of the squares in which samples are drawn."""
     working_layers: ClassVar[int] = 0
     """The memory that prediction needs for each pixel, in float32 values."""
+
+    @property
+    def halo(self) -> int:
+        """How far the classifier looks around a pixel."""
+        return 0
+
+    @property
+    def pixel_budget(self) -> int | None:
+        """The most pixels worth classifying one by one, where each is dear."""
+        return None
+
+    def at(self, workplace: Workplace) -> Self:
+        return self
 
     def for_validation(self) -> Self:
         """The learner that the folds fit: the same, or a cheaper one that is no better."""

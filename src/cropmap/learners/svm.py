@@ -17,8 +17,8 @@ _SLOPES = np.geomspace(0.25, 16, 13)
 
 class Svm(Learner):
     kind: Literal["svm"] = "svm"
-    c: float = Field(10.0, gt=0, description="Penalty on training errors; lower gives smoother boundaries.")
-    gamma: float = Field(0.2, gt=0, description="Narrowness of the kernel, in units of 1 / number of features.")
+    c: float = Field(default=10.0, gt=0, description="Penalty on training errors; lower gives smoother boundaries.")
+    gamma: float = Field(default=0.2, gt=0, description="Narrowness of the kernel, in units of 1 / number of features.")
 
     def fit(self, data: TrainingSet, rows: Array, seed: int, tick: Tick) -> "FittedSvm":
         slope = self._fit_slope(data, rows, seed)

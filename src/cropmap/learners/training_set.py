@@ -1,5 +1,6 @@
 """The features at the samples and, for networks, around them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,6 +22,8 @@ class TrainingSet:
     table: Array
     """Float32 (features, samples)."""
     surroundings: Surroundings | None = None
+    names: Sequence[str] = ()
+    """Of the features, where there are surroundings."""
 
     @property
     def class_count(self) -> int:
@@ -30,7 +33,8 @@ class TrainingSet:
         around = self.surroundings and replace(
             self.surroundings, values=self.surroundings.values.take(features, axis=3)
         )
-        return replace(self, table=self.table[features], surroundings=around)
+        names = [self.names[feature] for feature in features if self.names]
+        return replace(self, table=self.table[features], surroundings=around, names=names)
 
     def scrambled(self, features: Array, rng: np.random.Generator) -> "TrainingSet":
         """With these features taken from other samples, to see how much a classifier needs them."""
@@ -46,7 +50,10 @@ def gather(scene: Scene, features: FeatureSet, samples: Samples, halo: int, runn
     if halo:
         around = Surroundings.read(scene, features, samples, halo, runner)
         return TrainingSet(
-            samples, np.ascontiguousarray(around.crops(samples.rows, samples.cols, 1)[:, 0, 0].T), around
+            samples,
+            np.ascontiguousarray(around.crops(samples.rows, samples.cols, 1)[:, 0, 0].T),
+            around,
+            features.names,
         )
     return TrainingSet(samples, features_at(scene, features, samples, runner))
 

@@ -17,7 +17,7 @@ from cropmap.tiles.runner import Runner
 _INDICES_SHOWN = ("ndvi", "ndre", "lswi", "ngrdi")
 
 
-def describe_imagery(scene: Scene, options: dict[str, str]) -> Imagery:
+def describe_imagery(scene: Scene, band_count: int, options: dict[str, str]) -> Imagery:
     return Imagery(
         files=[raster.name for raster in scene.rasters],
         options=options,
@@ -25,7 +25,10 @@ def describe_imagery(scene: Scene, options: dict[str, str]) -> Imagery:
         unsure_of_offset=bool(scene.unsure_of_offset),
         ranges=scene.ranges,
         pixel_size=scene.grid.pixel_size,
-        shape=scene.grid.window.shape,
+        band_count=band_count,
+        transform=scene.grid.transform[:6],
+        fingerprint=scene.fingerprint,
+        days=scene.days,
         season=scene.season,
     )
 

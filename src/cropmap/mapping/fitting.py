@@ -8,11 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from cropmap.arrays import Array
-from cropmap.errors import CropmapError, listing
+from cropmap.errors import CropmapError, counted, listing
 from cropmap.features.feature_set import DEFINITIONS_VERSION, FeatureSet
 from cropmap.labels.labels import Labels
 from cropmap.labels.parcels import Parcels
 from cropmap.labels.samples import Samples, draw_samples
+from cropmap.learners.base import Workplace
 from cropmap.learners.subsets import fit_subset
 from cropmap.mapping.describing import describe_imagery, signatures
 from cropmap.mapping.examples import Examples
@@ -23,6 +24,7 @@ from cropmap.mapping.members import Member
 from cropmap.mapping.model import Evidence, Manifest, Model
 from cropmap.mapping.parcel_table import ParcelJob
 from cropmap.mapping.scoring import draw_test_samples, score_folds, score_test_samples
+from cropmap.mapping.splitting import split_labels
 from cropmap.mapping.units import prepare_units
 from cropmap.objects.feature_set import ObjectFeatures
 from cropmap.objects.levels import Levels
@@ -30,7 +32,7 @@ from cropmap.objects.zones import ParcelZones, Zones
 from cropmap.recipes.recipe import Recipe
 from cropmap.scene.scene import Scene
 from cropmap.tiles.runner import Runner
-from cropmap.validation.folds import Fold, split_samples
+from cropmap.validation.folds import Fold
 from cropmap.version import __version__
 
 _LIBRARIES = ("numpy", "numba", "scikit-learn", "torch", "rasterio")
@@ -47,6 +49,7 @@ class Job:
     quick: bool
     imagery_options: dict[str, str]
     notes: Sequence[str]
+    workplace: Workplace
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,10 @@ def fit_model(job: Job, scratch: Path, runner: Runner) -> Fitted:
     scene = replace(job.scene, bands=features.bands)
     samples, census = draw_samples(scene, labels, runner, recipe.samples_per_class, recipe.learner.clump, job.seed)
     if parcel_zones := parcels_as_objects(scene, recipe, job.parcels):
-        samples = samples[parcel_zones.at(samples.rows, samples.cols) > 0]
+        inside = parcel_zones.at(samples.rows, samples.cols) > 0
+        if outside := len(np.setdiff1d(samples.fields, samples.fields[inside])):
+            feature_notes.append(f"Left out {counted(outside, 'label')} outside the parcels.")
+        samples = samples[inside]
     trained, outputs = np.unique(samples.classes, return_inverse=True)
     _require_two_classes(labels, trained, bool(parcel_zones))
     samples = replace(samples, classes=outputs)
@@ -77,10 +83,10 @@ def fit_model(job: Job, scratch: Path, runner: Runner) -> Fitted:
     # With test labels, folds are still needed to choose a scale, and to test the labelled parcels.
     needs_folds = not test or recipe.segments or on_parcels
     together = on_parcels.joined(samples, labels) if on_parcels else (samples, labels.groups)
-    split = split_samples(*together, recipe.folds, view, job.seed) if needs_folds else None
+    split = split_labels(scene, *together, recipe.folds, view, job.seed, runner) if needs_folds else None
     folds = split.folds if split else ()
     units = prepare_units(scene, recipe, features, samples, folds, parcel_zones, job.seed, scratch, runner)
-    folds = folds if not test or on_parcels else ()
+    folds = folds[: recipe.tested_folds or None] if not test or on_parcels else ()
     (final, _), *trials = _fit_all(job, features, units.examples, samples, folds, runner)
 
     mappers, parcels = _held_out_mappers(scene, [member for member, _ in trials], samples, folds, on_parcels, runner)
@@ -115,7 +121,7 @@ def fit_model(job: Job, scratch: Path, runner: Runner) -> Fitted:
         features=features,
         feature_definitions=DEFINITIONS_VERSION,
         objects=units.objects,
-        imagery=describe_imagery(scene, job.imagery_options),
+        imagery=describe_imagery(scene, len(job.scene.bands), job.imagery_options),
         legend=labels.legend,
         trained=trained.tolist(),
         evidence=evidence,
@@ -171,10 +177,12 @@ def _fit_all(
             columns = np.sort(selection.select(data, rows.training, job.seed))
             kept, data = features.keeping([features.names[column] for column in columns]), data.keeping(columns)
             tick(0)
-        classifier = fit_subset(learner, data, rows.training, job.seed, lambda share: tick(0.95 * share))
+        classifier = fit_subset(
+            learner.at(job.workplace), data, rows.training, job.seed, lambda share: tick(0.95 * share)
+        )
         losses = {}
         if number and classifier.findings.importance is None:
-            losses = importance_of(classifier, kept.importance_units, data, rows.held_out, job.seed)
+            losses = importance_of(classifier, kept.importance_units, data, rows.held_out, learner.clump, job.seed)
         tick(1)
         return Member(job.recipe, kept, classifier, data.class_count, examples[number].zones), losses
 

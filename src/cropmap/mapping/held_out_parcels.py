@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import shapely
+from affine import Affine
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
@@ -12,8 +13,11 @@ from cropmap.arrays import Array
 from cropmap.labels.labels import Labels
 from cropmap.labels.parcels import Parcels
 from cropmap.labels.samples import Samples
+from cropmap.mapping.model import Model
 from cropmap.mapping.parcel_table import FROM_MAP, WITHHELD
 from cropmap.objects.zones import Zones
+from cropmap.scene.grid import apply
+from cropmap.scene.scene import Scene
 from cropmap.validation.folds import Fold
 
 
@@ -63,8 +67,11 @@ def anchors_of(samples: Samples) -> Array:
     return np.column_stack([middle.rows, middle.cols, middle.classes]).astype(np.int32)
 
 
-def sources_from_anchors(parcels: Parcels, anchors: Array) -> Array:
+def sources_for_saved_model(parcels: Parcels, model: Model, scene: Scene) -> Array:
     """A saved model has no folds left, so on its own training image it can only keep silent."""
-    sources = np.full(len(parcels), FROM_MAP)
-    sources[parcels.labelled_by(shapely.points(anchors[:, 1::-1] + 0.5), anchors[:, 2])[0]] = WITHHELD
+    sources, imagery = np.full(len(parcels), FROM_MAP), model.manifest.imagery
+    if scene.fingerprint == imagery.fingerprint:
+        rows, cols, classes = model.anchors.T
+        points = shapely.points(*apply(~scene.grid.transform @ Affine(*imagery.transform), cols + 0.5, rows + 0.5))
+        sources[parcels.labelled_by(points, classes)[0]] = WITHHELD
     return sources

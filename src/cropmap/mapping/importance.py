@@ -12,14 +12,15 @@ from cropmap.tiles.plan import tile_keys
 _TABLE_SAMPLES = 1000
 # A network must run on a whole neighbourhood for each place, so it gets far fewer.
 _NETWORK_PLACES = 45
+_PATCHES = 150
 
 
 def importance_of(
-    classifier: Classifier, units: Sequence[str], data: TrainingSet, rows: Array, seed: int
+    classifier: Classifier, units: Sequence[str], data: TrainingSet, rows: Array, clump: int, seed: int
 ) -> dict[str, float]:
     """How much probability the right class loses when all the features of one unit come from elsewhere."""
     rng = np.random.default_rng(seed)
-    rows = _balanced_subset(data, rows, rng)
+    rows = _balanced_subset(data, rows, clump, rng)
     data = TrainingSet(data.samples[rows], data.table[:, rows], data.surroundings)
     everyone = np.arange(len(rows))
     weights = 1 / np.bincount(data.samples.classes)[data.samples.classes]
@@ -33,9 +34,9 @@ def importance_of(
     return {unit: intact - right(data.scrambled(own, rng)) for unit, own in columns.items()}
 
 
-def _balanced_subset(data: TrainingSet, rows: Array, rng: np.random.Generator) -> Array:
+def _balanced_subset(data: TrainingSet, rows: Array, clump: int, rng: np.random.Generator) -> Array:
     samples = data.samples[rows]
-    side, total = (16, _NETWORK_PLACES) if data.surroundings else (1, _TABLE_SAMPLES)
+    side, total = (clump, _NETWORK_PLACES if clump > 1 else _PATCHES) if data.surroundings else (1, _TABLE_SAMPLES)
     places = tile_keys(samples.rows, samples.cols, side)
     classes = rows_by_key(samples.classes)
     each = max(total // len(classes), 3)

@@ -9,6 +9,7 @@ from cropmap.mapping.model import Imagery, Manifest
 from cropmap.scene import bands as vocabulary
 from cropmap.scene.grid import Grid, describe_length
 from cropmap.scene.offsets import offset_error
+from cropmap.scene.piece import Layer
 from cropmap.scene.scene import Scene
 
 # Light and season change brightness by less than this; the usual scales (1, 255, 10000, 32768) differ by more.
@@ -16,6 +17,7 @@ _BRIGHTNESS_FACTOR = 2.5
 _STATED_BRIGHTNESS_FACTOR = 10.0
 # Sentinel-2's offset since 2022 is 0.1, and haze adds far less than that to every band.
 _OFFSET_SHIFT = 0.07
+_SAME_STAGE_DAYS = 20
 _SAME_PIXEL_SIZE = 1.1
 _MOST_ENLARGEMENT = 2.05
 _MOST_REDUCTION = 16.0
@@ -23,17 +25,20 @@ _MOST_REDUCTION = 16.0
 
 def match_scene(scene: Scene, manifest: Manifest, stated: set[str]) -> Scene:
     """The scene with just the model's bands. `stated` names the imagery options that the user gave."""
-    if scene.season and not manifest.imagery.season and "composite" not in stated:
-        raise CropmapError(
-            "The model was trained on one date, but these images have several. Choose one with --dates, "
-            "or give --composite median."
-        )
+    single_date = not (manifest.imagery.season or vocabulary.periods_of(manifest.features.bands))
+    if scene.season and single_date and "composite" not in stated:
+        raise CropmapError("The model was trained on one date, but these images have several. Choose one with --dates.")
     absent = (band for band in manifest.features.bands if band not in scene.readable)
     if missing := dict.fromkeys(vocabulary.ELEVATION if band in vocabulary.GRADIENTS else band for band in absent):
         raise CropmapError(
             f"The model needs the band{'s' * (len(missing) > 1)} {listing(missing)}, but the image has only "
             f"{listing(scene.bands, 15)}. Add the missing file, or name the bands in order with --bands."
             + _reminder(manifest.imagery)
+        )
+    if "band1" in scene.bands and len(scene.bands) != manifest.imagery.band_count:
+        raise CropmapError(
+            f"The model was trained on {manifest.imagery.band_count} bands without names, and this image has "
+            f"{len(scene.bands)}. Say which are which with --bands, such as band1,band2,skip,band3."
         )
     scene = replace(scene, bands=manifest.features.bands)
     bands = [band for band in scene.bands if vocabulary.is_reflective(band)]
@@ -44,14 +49,29 @@ def match_scene(scene: Scene, manifest: Manifest, stated: set[str]) -> Scene:
         elif "offset" not in stated:
             if scene.unsure_of_offset and not manifest.imagery.unsure_of_offset and then[0].min() < 0.09:
                 raise offset_error(scene.unsure_of_offset, "it may not match the training image")
-            _check_offset(then, now, manifest.imagery)
+            _check_offset(then, now, manifest.imagery, next(iter(scene.layers(bands[0])), None))
     return scene
 
 
-def is_training_image(scene: Scene, imagery: Imagery) -> bool:
-    return scene.grid.window.shape == imagery.shape and all(
-        np.allclose(scene.ranges[band], imagery.ranges[band], rtol=1e-3) for band in scene.bands
-    )
+def notes_on_date(scene: Scene, imagery: Imagery) -> list[str]:
+    """A season is matched period by period, but one date may be used on another at the user's risk."""
+    if imagery.season or not (imagery.days and scene.days):
+        return []
+    apart = min(min((new - old).days % 365, (old - new).days % 365) for new in scene.days for old in imagery.days)
+    return [
+        f"The model was trained on {imagery.days[0]:%d %B} and this image is of {scene.days[0]:%d %B}. Crops change "
+        "with the season, so this map may be far off."
+    ] * (apart > _SAME_STAGE_DAYS)
+
+
+def check_gaps(scene: Scene, imagery: Imagery) -> None:
+    """Known only once the composites are made."""
+    filled = scene.filled_shares
+    if filled and np.mean(list(filled.values())) > 0.5 and scene.fingerprint != imagery.fingerprint:
+        raise CropmapError(
+            "Clouds or missing dates hide most of the season that the model needs, above all "
+            f"{listing(period for period, share in filled.items() if share > 0.5)}. Add clear images of that time."
+        )
 
 
 def working_grid(scene: Scene, manifest: Manifest) -> tuple[Grid, list[str]]:
@@ -80,14 +100,16 @@ def _check_scale(then: np.ndarray, now: np.ndarray, imagery: Imagery, stated: bo
         )
 
 
-def _check_offset(then: np.ndarray, now: np.ndarray, imagery: Imagery) -> None:
+def _check_offset(then: np.ndarray, now: np.ndarray, imagery: Imagery, layer: Layer | None) -> None:
+    # --offset replaces the one that was applied, and does not add to it.
+    applied = layer.calibration.offset if layer else 0
     brighter, darker = (now[0], then[0]) if now[0].min() > then[0].min() else (then[0], now[0])
     if now.any() and (brighter - darker).min() > _OFFSET_SHIFT and brighter.min() > 0.09:
         raise CropmapError(
             f"The darkest reflectance is {now[0].min():.2f} in this image and was {then[0].min():.2f} in training. "
             "Sentinel-2 products since 2022 add 0.1 to every value: give --offset "
-            f"{-0.1 if now[0].min() > then[0].min() else 0.1} if that is the cause, or --offset 0 if not."
-            + _reminder(imagery)
+            f"{applied + (-0.1 if now[0].min() > then[0].min() else 0.1):.2g} if that is the cause, "
+            f"or --offset {applied:.2g} if not." + _reminder(imagery)
         )
 
 

@@ -1,6 +1,7 @@
 """A fitted classifier with its features, applied to a scene by pixel, by object, or by pixel and then pooled."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -8,7 +9,9 @@ from cropmap.arrays import Array
 from cropmap.features.feature_set import FeatureSet
 from cropmap.learners.base import Classifier
 from cropmap.mapping.mappers import Mapper, PixelMapper
+from cropmap.mapping.sampled_objects import sample_objects
 from cropmap.objects.feature_set import ObjectFeatures
+from cropmap.objects.hierarchy import Segments
 from cropmap.objects.measuring import Batch, measure, plan_batches
 from cropmap.objects.zones import Zones
 from cropmap.recipes.recipe import Recipe
@@ -58,10 +61,12 @@ class Member:
             return PixelMapper(self.recipe, self.features, self.classifier)
         ids = np.arange(1, self.zones.count + 1) if wanted is None else wanted[wanted > 0]
         mapper = ObjectMapper(self.zones, ids, self.classes)
-        if isinstance(self.features, FeatureSet):
+        if isinstance(self.features, ObjectFeatures):
+            _classify(scene, self.features, self.classifier, ids, mapper, runner)
+        elif self.recipe.learner.pixel_budget is None:
             _pool(scene, PixelMapper(self.recipe, self.features, self.classifier), mapper, runner)
         else:
-            _classify(scene, self.features, self.classifier, ids, mapper, runner)
+            _sample(scene, PixelMapper(self.recipe, self.features, self.classifier), ids, mapper, runner)
         mapper.normalise()
         return mapper
 
@@ -78,6 +83,14 @@ def _classify(
 
     for found in filter(None, runner.map("Classifying objects", classify, plan_batches(scene, into.zones, ids))):
         into.add(*found)
+
+
+def _sample(scene: Scene, pixels: PixelMapper, ids: Array, into: ObjectMapper, runner: Runner) -> None:
+    assert isinstance(into.zones, Segments)
+    batches = plan_batches(scene, into.zones, ids)
+    sample = partial(sample_objects, scene, pixels, into.zones, into.zones.mean_size)
+    for batch, sums in zip(batches, runner.map("Classifying objects", sample, batches), strict=True):
+        into.add(batch.ids, sums)
 
 
 def _pool(scene: Scene, pixels: PixelMapper, into: ObjectMapper, runner: Runner) -> None:

@@ -1,6 +1,7 @@
 """A trained model: everything needed to map another image, and the evidence for how well it does."""
 
 from dataclasses import dataclass
+from datetime import date
 from typing import Literal, Self
 
 import numpy as np
@@ -30,7 +31,11 @@ class Imagery(BaseModel):
     unsure_of_offset: bool
     ranges: dict[str, tuple[float, float, float]]
     pixel_size: tuple[PositiveFloat, PositiveFloat] | None
-    shape: tuple[int, int]
+    band_count: int
+    transform: tuple[float, float, float, float, float, float]
+    fingerprint: str
+    """With the transform, enough to find the labels again on the very same image."""
+    days: tuple[date, ...]
     season: Season | None
 
 

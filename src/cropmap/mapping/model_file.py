@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 
 from cropmap.errors import CropmapError
 from cropmap.features.feature_set import DEFINITIONS_VERSION
-from cropmap.learners.base import check_arrays
+from cropmap.learners.base import Workplace, check_arrays
 from cropmap.mapping.model import FORMAT, Manifest, Model
 
 _MANIFEST = "manifest.json"
@@ -32,7 +32,7 @@ def save_model(model: Model, path: Path) -> None:
         archive.writestr(_ARRAYS, safetensors.numpy.save(arrays))
 
 
-def load_model(path: Path) -> Model:
+def load_model(path: Path, device: str = "auto") -> Model:
     if not path.is_file():
         raise CropmapError(f"The model {path} does not exist. `train` and `classify` write one as model.cropmap.")
     try:
@@ -44,7 +44,9 @@ def load_model(path: Path) -> Model:
             arrays = safetensors.numpy.load(_read(archive, _ARRAYS))
         anchors = arrays.pop(_ANCHORS)
         check_arrays({_ANCHORS: anchors}, {_ANCHORS: ("int32", ("labels", 3))})
-        classifier = manifest.recipe.learner.restore(arrays, len(manifest.features), len(manifest.trained))
+        classifier = manifest.recipe.learner.at(Workplace(device)).restore(
+            arrays, len(manifest.features), len(manifest.trained)
+        )
         return Model(manifest, classifier, anchors)
     except _DAMAGE as error:
         cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error

@@ -85,7 +85,7 @@ class ParcelJob:
             columns[unused_name(name, columns)] = values
         id_column = None
         if shapes.ids is not None:
-            columns[id_column := unused_name("fid", columns)] = shapes.ids
+            columns[id_column := unused_name(shapes.ids[0], columns)] = shapes.ids[1]
         polygonal = np.isin(shapely.get_type_id(shapes.geometries), (-1, 3, 6)).all()
         writer = VectorWriter(path, "parcels", shapes.crs, "MultiPolygon" if polygonal else "Unknown", id_column)
         writer.add(shapes.geometries, columns)

@@ -21,6 +21,7 @@ from cropmap.validation.metrics import Accuracy, Validation, confusion, summaris
 
 _TEST_SAMPLES_PER_CLASS = 200_000
 _WORRYING_POSITION_KAPPA = 0.4
+_MOST_TRAINED_SHARE = 0.1
 _FEW_FIELDS = 3
 
 
@@ -40,7 +41,7 @@ def score_folds(
     legend: Legend,
     runner: Runner,
 ) -> Accuracy:
-    """`mappers` has one entry for each fold."""
+    """`mappers` has one entry for each fold, or for the first few."""
     if split is None:
         description = (
             "Accuracy could not be measured: that takes at least two classes with two separate fields or groups each. "
@@ -49,17 +50,21 @@ def score_folds(
         return _accuracy(
             samples[np.arange(0)], np.arange(0), legend, [], Validation(method="none", description=description)
         )
-    grid, folds = scene.grid, split.folds
+    grid, folds = scene.grid, split.folds[: len(mappers)]
     gap = counted(split.gap, "pixel") + (
         f" ({describe_length(split.gap * max(grid.pixel_size))})" if grid.pixel_size else ""
     )
+    whole = len(folds) == len(split.folds)
+    how = (
+        f"{len(folds)}-fold cross-validation over" if whole else f"A test on {len(folds)} in {len(split.folds)} of the"
+    )
     description = (
-        f"{len(folds)}-fold cross-validation over {split.groups:,} {split.unit}: each was mapped by a model that had "
-        "seen none of its labels" + (f", nor any within {gap} of them." if split.gap else ".")
+        f"{how} {split.groups:,} {split.unit}: each was mapped by a model that had seen none of its labels"
+        + (f", nor any within {gap} of them." if split.gap else ".")
     )
     tested = samples[np.concatenate([fold.held_out for fold in folds])]
     validation = Validation(
-        method="cross-validation",
+        method="cross-validation" if whole else "hold-out",
         description=description,
         held_out=split.unit,
         folds=len(folds),
@@ -102,6 +107,11 @@ def draw_test_samples(scene: Scene, test: Labels, training: Labels, runner: Runn
         window = Window.around(samples.rows[own], samples.cols[own])
         at = samples.rows[own] - window.top, samples.cols[own] - window.left
         unseen[own] = training_fields.read(window)[at] == UNLABELLED
+    # The rest of a field that was trained on is no more unseen than the part that was.
+    covered = np.bincount(samples.fields, samples.weights * ~unseen) / np.maximum(
+        np.bincount(samples.fields, samples.weights), 1
+    )
+    unseen &= covered[samples.fields] < _MOST_TRAINED_SHARE
     if not unseen.any():
         raise CropmapError(
             f"Every test label in {test.name} is also a training label, so it cannot test anything. "
@@ -109,7 +119,7 @@ def draw_test_samples(scene: Scene, test: Labels, training: Labels, runner: Runn
         )
     notes = [*test.notes, *census.notes(test.name)]
     if shared := round(samples.weights[~unseen].sum()):
-        notes.append(f"Left out {counted(shared, 'pixel')} of {test.name} that training labels also cover.")
+        notes.append(f"Left out {counted(shared, 'pixel')} of {test.name} on fields that were trained on.")
     return TestSamples(test, samples[unseen], notes)
 
 
@@ -118,7 +128,11 @@ def score_test_samples(
 ) -> Accuracy:
     samples = test.samples
     outputs = classes_at(scene, [mapper], np.zeros(len(samples), int), samples.rows, samples.cols, runner)
+    if unmapped := len(np.setdiff1d(samples.fields, samples.fields[outputs >= 0])):
+        test.notes.append(f"Left out {counted(unmapped, 'label')} of {test.labels.name} outside the parcels.")
     samples, outputs = samples[outputs >= 0], outputs[outputs >= 0]
+    if not len(samples):
+        raise CropmapError(f"No label of {test.labels.name} lies in a parcel, so it cannot test anything.")
     # A test class that the model never met is mapped wrongly wherever it occurs, and must count so.
     positions = positions_in(training.legend, [entry.name for entry in test.labels.legend])
     unknown = [entry.name for entry, position in zip(test.labels.legend, positions, strict=True) if position < 0]

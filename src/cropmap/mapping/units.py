@@ -12,11 +12,15 @@ from cropmap.mapping.model import Candidate, Objects
 from cropmap.mapping.scale_choice import best_levels, score_scales
 from cropmap.objects.feature_set import ObjectFeatures, choose_object_features
 from cropmap.objects.levels import Levels, segment_scene
+from cropmap.objects.segmenter import Segmentation
 from cropmap.objects.zones import Zones
 from cropmap.recipes.recipe import Recipe
 from cropmap.scene.scene import Scene
 from cropmap.tiles.runner import Runner
 from cropmap.validation.folds import Fold
+
+_PATCHES_PER_OBJECT = 2.5
+_SMALLEST_OBJECTS = 12
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,7 @@ def prepare_units(
             only = Examples.of_objects(scene, features, samples, parcels, runner)
         return Units([only] * (1 + len(folds)))
 
-    levels = segment_scene(scene, recipe.segmentation, scratch, runner)
+    levels = segment_scene(scene, _segmentation(scene, recipe), scratch, runner)
     compared = len(levels.segments) > 1 and len(folds) > 1
     measures = features if isinstance(features, ObjectFeatures) else choose_object_features(scene, ["S3"])[0]
     chosen = [levels.best_without_labels] * (1 + len(folds))
@@ -59,8 +63,21 @@ def prepare_units(
         chosen, scores = best_levels(every), every[0].tolist()
     if isinstance(features, FeatureSet):
         data = gather(scene, features, samples, recipe.learner.halo, runner)
-        examples = {n: Examples.of_pixels(data, levels.segments[n]) for n in set(chosen)}
+        examples = {
+            n: Examples.of_pixels(data, levels.segments[n] if recipe.maps_by_object(scene) else None)
+            for n in set(chosen)
+        }
     return Units([examples[n] for n in chosen], levels, describe_objects(levels, chosen[0], scores))
+
+
+def _segmentation(scene: Scene, recipe: Recipe) -> Segmentation:
+    """For a patch network, objects as small as its budget allows, and never large beside what a patch sees."""
+    given, budget = recipe.segmentation, recipe.learner.pixel_budget
+    if budget is None or given.scale or given.object_size:
+        return given
+    largest = max((2 * recipe.learner.halo + 1) ** 2 // 6, 100)
+    size = min(max(round(_PATCHES_PER_OBJECT * scene.estimated_pixels / budget), _SMALLEST_OBJECTS), largest)
+    return given.model_copy(update={"object_size": size})
 
 
 def describe_objects(levels: Levels, chosen: int, accuracies: Sequence[float] | None = None) -> Objects:

@@ -76,7 +76,7 @@ def measure(scene: Scene, zones: Zones, features: ObjectFeatures, batch: Batch) 
         bands = scene.read(padded, features.bands)
         valid = valid_pixels(bands)
         ids = zones.read(padded) * valid
-        runs, starts = _runs_by_object(runs_of(np.ascontiguousarray(ids[1:-1, 1:-1]), 1, 1), batch.ids)
+        runs, starts = runs_by_object(runs_of(np.ascontiguousarray(ids[1:-1, 1:-1]), 1, 1), batch.ids)
         _add_moments(bands, runs, starts, sums)
         if features.greys:
             texture = cooccurrence.add(_greys(bands, features), ids, valid, runs, starts, window is windows[-1])
@@ -100,7 +100,7 @@ def _nothing(features: ObjectFeatures) -> Measured:
     return Measured(np.zeros(0, int), np.zeros((len(features), 0), np.float32), np.zeros(0, int))
 
 
-def _runs_by_object(runs: Array, ids: Array) -> tuple[Array, Array]:
+def runs_by_object(runs: Array, ids: Array) -> tuple[Array, Array]:
     """The runs of these objects, sorted by object and then in raster order, and where each object's runs start."""
     runs = runs.compress(np.isin(runs[:, ZONE], ids), axis=0)
     keys = np.sort(runs[:, ZONE] << 31 | np.arange(len(runs)))

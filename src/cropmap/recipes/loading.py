@@ -9,12 +9,14 @@ from typing import Any, TypedDict, Unpack
 from pydantic import ValidationError
 
 from cropmap.errors import CropmapError, listing
+from cropmap.learners.nets.patch_net import BACKBONES
 from cropmap.objects.segmenter import Segmentation
 from cropmap.recipes.recipe import Recipe
 from cropmap.settings import Settings
 
 AUTO = "auto"
 _SHORTCUTS = {"features": "features", "segment_scale": "scale", "object_size": "object_size"}
+_TIMM, _PLAIN_NETWORK = "timm:", "patch-net"
 _SHIPPED = Path(__file__).parent / "methods"
 
 Method = str | os.PathLike[str] | Recipe
@@ -47,6 +49,9 @@ def load_recipe(method: Method, **options: Unpack[RecipeOptions]) -> Recipe:
 
 
 def _read(method: str | os.PathLike[str]) -> Recipe:
+    if isinstance(method, str) and (method in BACKBONES or method.startswith(_TIMM)):
+        name = method.removeprefix(_TIMM)
+        return _changed(_read(_PLAIN_NETWORK), "network", name).model_copy(update={"name": name})
     path = _SHIPPED / f"{method}.toml" if method in shipped_names() else Path(method)
     if not path.is_file():
         raise CropmapError(
@@ -76,6 +81,7 @@ def _changed(recipe: Recipe, key: str, value: Any) -> Recipe:
         )
     table, _, name = matches[0].rpartition(".")
     holder = content[table] if table else content
+    value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(holder[name], tuple) and not isinstance(value, tuple | list):
         value = _split_list(str(value))
     holder[name] = value

@@ -41,6 +41,7 @@ class Recipe(Settings):
     smoothing: int = Field(0, ge=0, le=32, description="Radius over which probabilities are averaged, in pixels.")
     pool: bool = Field(False, description="Average the pixels' probabilities inside segmented objects.")
     folds: int = Field(5, ge=2, le=100, description="Folds of the cross-validation.")
+    tested_folds: int = Field(0, ge=0, description="Train and test only this many of the folds; 0 is all.")
     learner: AnyLearner
     selection: Selection = Field(Selection(), description="Feature selection, repeated inside each fold.")
     segmentation: Segmentation = Field(Segmentation(), description="For unit = 'object', and for pool = true.")
@@ -54,7 +55,12 @@ class Recipe(Settings):
 
     @property
     def segments(self) -> bool:
-        return self.unit == "object" or self.pool
+        return self.unit == "object" or self.pool or self.learner.pixel_budget is not None
+
+    def maps_by_object(self, scene: Scene) -> bool:
+        """A dear classifier still takes every pixel of a small scene."""
+        budget = self.learner.pixel_budget
+        return self.unit != "pixel" or self.pool or (budget is not None and scene.estimated_pixels > budget)
 
     def choose_features(self, scene: Scene) -> tuple[FeatureSet | ObjectFeatures, list[str]]:
         """What this scene gives, and notes on what it does not."""

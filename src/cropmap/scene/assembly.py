@@ -37,7 +37,7 @@ def assemble(
     rasters = sorted(rasters, key=lambda named: (named.raster.name, tuple(named.raster.grid.transform)))
     rasters = _without_repeats(_with_orbits_apart(rasters, trained))
     calibrations, unsure = calibrate_all(rasters, scale, offset)
-    layers: dict[tuple[Grid, date | None], dict[str, Layer]] = defaultdict(dict)
+    layers: dict[tuple[Grid, date | None, str], dict[str, Layer]] = defaultdict(dict)
     masks: dict[date | None, list[CloudMask]] = defaultdict(list)
     for named, own in zip(rasters, calibrations, strict=True):
         for name, index in named.indexes.items():
@@ -45,8 +45,13 @@ def assemble(
                 masks[named.source.day].append(CloudMask(name, named.raster, index))
             else:
                 day = None if name == vocabulary.ELEVATION else named.source.day
-                layers[named.raster.grid, day].setdefault(name, Layer(named.raster, index, own[name]))
-    files = [FilePiece(grid, own, day, _masks_for(grid, masks[day])) for (grid, day), own in layers.items()]
+                layers[named.raster.grid, day, named.sensor.name if named.sensor else ""].setdefault(
+                    name, Layer(named.raster, index, own[name])
+                )
+    files = [
+        FilePiece(grid, own, day, _masks_for(grid, [mask for mask in masks[day] if mask.suits(sensor)]))
+        for (grid, day, sensor), own in layers.items()
+    ]
     if not files:
         raise CropmapError("No image bands are left to classify. Check the images and --bands.")
     names = vocabulary.in_standard_order(name for piece in files for name in piece.names)
@@ -139,6 +144,9 @@ def _check_band(name: str, files: Sequence[FilePiece]) -> None:
 
 
 def _season(holders: dict[str, tuple[FilePiece, ...]], composite: str | None, trained: Season | None) -> Season | None:
+    for own in holders.values():
+        if len({piece.day for piece in own} - {None}) > 1 and (undated := [piece for piece in own if not piece.day]):
+            raise CropmapError(f"Unlike the other images, {_files_of(undated)} has no date. Put it in the file's name.")
     dates = {name: days for name, own in holders.items() if len(days := [p.day for p in own if p.day]) == len(own)}
     if trained:
         return trained.moved_to(dates) if dates else None
@@ -182,6 +190,8 @@ def _notes(files: Sequence[FilePiece], season: Season | None) -> list[str]:
     if season and len(days) > 1:
         how = {"median": "as one median", "monthly": "as a median for each month", "dates": "each on its own"}
         notes.append(f"{len(days)} dates from {days[0]} to {days[-1]} are used {how[season.composite]}.")
+    elif len({piece.day for piece in files if any(map(vocabulary.wavelength, piece.names))} - {None}) > 1:
+        notes.append(f"Images from {days[0]} to {days[-1]} cover different ground or bands, and are used as one date.")
     if masked := sorted({mask.kind.upper().replace("QAP", "QA_P") for piece in files for mask in piece.masks}):
         notes.append(f"Clouds are masked by {listing(masked)}.")
     blind = {

@@ -24,7 +24,8 @@ ALPHA = "alpha"
 RADAR = ("vv", "vh", "hh", "hv")
 GRADIENTS = ("gradient_east", "gradient_north")
 _THERMAL = ("thermal", "thermal2")
-QUALITY = ("scl", "qa60", "qapixel")
+QUALITY = ("scl", "qa60", "qapixel", "fmask")
+TERRAIN = ("slope", "aspect", "hillshade")
 
 _KNOWN = {*SPECTRUM, *_THERMAL, *RADAR, ELEVATION, *QUALITY, ALPHA, "pan"}
 _ALIASES = {
@@ -61,6 +62,8 @@ def normalise(text: str) -> str | None:
         return None
     if known := _lookup(compact) or _ABBREVIATIONS.get(compact):
         return known
+    if found := re.fullmatch(r"(?:sigma|gamma)0(vv|vh|hh|hv)(?:db)?", compact):
+        return found[1]
     if found := _WAVELENGTH.search(label):
         return f"{float(found[1]) * (1 if found[2].startswith('n') else 1000):g} nm"
     return label
@@ -111,7 +114,7 @@ def is_radar(name: str) -> bool:
 
 
 def sees_clouds(name: str) -> bool:
-    return not is_radar(name) and name not in (ELEVATION, *GRADIENTS)
+    return not is_radar(name) and name not in (ELEVATION, *GRADIENTS, *TERRAIN)
 
 
 def is_reflective(name: str) -> bool:

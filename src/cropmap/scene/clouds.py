@@ -8,6 +8,7 @@ import numpy as np
 from rasterio.warp import Resampling
 
 from cropmap.arrays import Array
+from cropmap.errors import CropmapError
 from cropmap.scene.grid import Grid, Window
 from cropmap.scene.raster import Raster
 from cropmap.scene.warping import read_onto
@@ -22,6 +23,8 @@ _RULES: dict[str, tuple[Callable[[Array], Array], int]] = {
     "qa60": (lambda values: values & 0b1100_0000_0000 == 0, 0),
     # Bits 0 to 5: fill, cloud's edge, cirrus, cloud, shadow and snow.
     "qapixel": (lambda values: values & 0b11_1111 == 0, 1),
+    # Bits 1 to 4: cloud, its edge, shadow and snow.
+    "fmask": (lambda values: values & 0b1_1110 == 0, 255),
 }
 EMPTY_QA60 = (date(2022, 1, 25), date(2024, 2, 28))
 """When Earth Engine's QA60 marks no clouds."""
@@ -33,6 +36,10 @@ class CloudMask:
     raster: Raster
     index: int
 
+    def suits(self, sensor: str) -> bool:
+        """Another satellite passed at another hour, under other clouds."""
+        return not sensor or self.kind == "fmask" or (self.kind == "qapixel") == sensor.startswith("landsat")
+
     def clear(self, target: Grid) -> Array:
         def read(window: Window) -> Array:
             return self._judge(self.raster.read(window, [self.index])).astype(np.float32)
@@ -42,6 +49,11 @@ class CloudMask:
 
     @property
     def is_ever_clear(self) -> bool:
+        if (self.raster.probed(self.index) % 1).any():
+            raise CropmapError(
+                f"The {self.kind.upper()} band of {self.raster.name} holds fractions and not classes. "
+                "Export it again without scaling that band."
+            )
         return bool(self._judge(self.raster.probe[self.index]).any())
 
     @property

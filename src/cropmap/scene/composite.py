@@ -38,6 +38,7 @@ class CompositePiece(Piece):
         self._bands, self._folder = list(bands), Path(tempfile.mkdtemp(dir=scratch))
         self._locks: dict[tuple[Window, str], threading.Lock] = defaultdict(threading.Lock)
         self._guard = threading.Lock()
+        self._periods, self._filled, self._known = [period.name for period in periods], np.zeros(len(periods)), 0
         layers = max(map(len, self._dates)) + len(periods)
         self._side = BLOCK
         while self._side > 64 and 4 * layers * self._side**2 > _STACK_BYTES:
@@ -47,6 +48,10 @@ class CompositePiece(Piece):
     def layers_behind(self, name: str) -> list[Layer]:
         band, period = self._places[name]
         return [piece.layers[band] for piece in self._dates[period]]
+
+    def filled_shares(self) -> dict[str, float]:
+        shares = zip(self._periods, (self._filled / max(self._known, 1)).tolist(), strict=True)
+        return {period: share for period, share in shares if period}
 
     def read_own(self, window: Window, names: Sequence[str]) -> Array:
         values = np.empty((len(names), *window.shape), np.float32)
@@ -90,7 +95,11 @@ class CompositePiece(Piece):
             if count:
                 series[:, period] = median_of_dates(stack[:count])
         for band, own in zip(bands, series, strict=True):
+            gaps = np.isnan(own).sum(axis=(1, 2))
             fill_gaps(own.reshape(len(own), -1), self._times)
+            with self._guard:
+                unknown = int(np.isnan(own[0]).sum())
+                self._filled, self._known = self._filled + gaps - unknown, self._known + block.size - unknown
             # Renamed when whole, so that a full disk cannot leave half a block to be read.
             own.tofile(unfinished := self._path(block, band).with_suffix(".part"))
             unfinished.replace(self._path(block, band))

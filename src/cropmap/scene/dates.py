@@ -9,6 +9,7 @@ from datetime import date, timedelta
 from cropmap.errors import CropmapError
 
 _DATE = re.compile(r"(?<!\d)((?:19[7-9]|20\d)\d)([-_.]?)(\d\d)\2(\d\d)(?:\d{6})?(?!\d)")
+_MONTH = re.compile(r"(?<!\d)(20\d\d)[-_](0[1-9]|1[0-2])(?![-_.]?\d)")
 _OLD_LANDSAT = re.compile(r"L[CEOTM]\d{7}(\d{4})(\d{3})[A-Z]{3}")
 _TYPED = re.compile(r"(\d{4})(?:-?(\d\d?)(?:-?(\d\d?))?)?")
 
@@ -20,7 +21,8 @@ def date_in(name: str) -> date | None:
     for year, _, month, day in _DATE.findall(name):
         with suppress(ValueError):
             return date(int(year), int(month), int(day))
-    return None
+    month = _MONTH.search(name)
+    return date(int(month[1]), int(month[2]), 15) if month else None
 
 
 @dataclass(frozen=True)

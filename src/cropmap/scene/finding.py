@@ -38,7 +38,7 @@ _DEEPEST_FOLDER = 3
 # These see the air rather than the ground, and the panchromatic band would set a finer grid for all the others.
 _NOT_FOR_MAPPING = ("coastal", "watervapour", "cirrus", "pan")
 _BY_PRODUCT = re.compile(
-    r"_(TCI|AOT|WVP|PVI)(_\d\dm)?$|^MSK_|_(QA_RADSAT|QA_AEROSOL|CLOUD_QA|ATMOS_OPACITY|ST_\w+|[SV][AZ]A|BQA|thumb_\w+)$"
+    r"_(TCI|AOT|WVP|PVI)(_\d\dm)?$|^MSK_|_(QA_RADSAT|QA_AEROSOL|CLOUD_QA|ATMOS_OPACITY|ST_\w+|[SV][AZ]A|BQA|ls_map|inc_map|thumb_\w+)$"
 )
 _ORBITS = {"asc": "ascending", "ascending": "ascending", "desc": "descending", "descending": "descending"}
 
@@ -73,7 +73,10 @@ class _Finder:
             return _for_mapping(read_items(text, required=True)) if is_item else [Source(text, day=date_in(path.name))]
         if path.is_dir():
             if not (sources := self._in_folder(path, 0)):
-                raise CropmapError(f"The folder {image} holds no images ({', '.join(RASTER_SUFFIXES)}) or products.")
+                raise CropmapError(
+                    f"The folder {image} holds no images ({', '.join(RASTER_SUFFIXES)}) or products. "
+                    "Images in its subfolders count only if they have a date."
+                )
             return sources
         return (self._in_container(path, required=True) if path.exists() else None) or [self._file(path)]
 
@@ -81,12 +84,15 @@ class _Finder:
         """Every source that a metadata file, an archive or an item lists; None for another kind of file."""
         if products.is_metadata(path.name):
             sources = self._product(path.resolve())
-        elif path.suffix.lower() in products.ARCHIVE_SUFFIXES:
+        elif path.name.lower().endswith(products.ARCHIVE_SUFFIXES):
             if not (sources := products.archive_products(path)) and required:
                 raise CropmapError(
                     f"{path.name} holds no Sentinel-2 or Landsat product. Unpack it, and name its images."
                 )
-        elif path.suffix.lower() == ".json":
+        elif path.suffix.lower() in (".json", ".geojson"):
+            if not required and any(products.is_metadata(other.name) for other in self._metadata_in(path.parent)):
+                # A product's own item points back to the catalogue, and its bands are here.
+                return None
             sources = read_items(str(path), required)
         else:
             return None
@@ -130,8 +136,9 @@ class _Finder:
                         return source
         words = bands.words_of(f"{resolved.parent.name} {path.stem}")
         source = Source(str(path), day=date_in(path.name), orbit=next(filter(None, map(_ORBITS.get, words)), None))
-        if not source.day and dated_by_folder and (day := date_in(resolved.parent.name)):
-            source = replace(source, day=day, name=f"{resolved.parent.name}/{path.name}")
+        folder = resolved.parents[bool(re.fullmatch(r"R?\d\dm", resolved.parent.name))]
+        if not source.day and dated_by_folder and (day := date_in(folder.name)):
+            source = replace(source, day=day, name=f"{folder.name}/{path.name}")
         return _with_earth_engine_properties(source, path.with_name("metadata.json"))
 
 

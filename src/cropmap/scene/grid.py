@@ -103,7 +103,7 @@ class Grid:
 
     def coarsened(self, across: float, down: float) -> "Grid":
         transform = self.transform @ Affine.scale(across, down)
-        return Grid(self.crs, transform, math.ceil(self.height / down), math.ceil(self.width / across))
+        return Grid(self.crs, transform, math.ceil(self.height / down - 0.01), math.ceil(self.width / across - 0.01))
 
     def offset_in(self, other: "Grid") -> tuple[int, int] | None:
         """Row and column of the first pixel in `other`, or None unless the two share their pixel edges."""

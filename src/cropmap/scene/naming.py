@@ -1,5 +1,6 @@
 """Which band is which: from the user, the files' headers, their names or a sensor preset."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,10 +12,11 @@ from rasterio.enums import ColorInterp
 from cropmap.errors import CropmapError, counted, listing
 from cropmap.scene import bands
 from cropmap.scene.raster import Raster
-from cropmap.scene.sensors import Sensor, recognise
+from cropmap.scene.sensors import SENSORS, Sensor, recognise
 from cropmap.scene.source import Source
 
 SKIP = "skip"
+_BY_PRODUCT = re.compile(r"angle|aot|wvp|tci_.|qa[12]0|msk_.*|st_.*|sr_(qa|atmos|cloud).*|qa_radsat")
 _RGB = {ColorInterp.red, ColorInterp.green, ColorInterp.blue}
 
 
@@ -36,7 +38,12 @@ def name_bands(rasters: Sequence[Raster], given: Sequence[str] | None, sensor: S
     settled, others = [], []
     for raster in rasters:
         by_name = raster.count == 1 and bands.ELEVATION in (raster.labels[0], bands.named_in(Path(raster.name).stem))
-        by_name = by_name and raster.labels[0] not in bands.SPECTRUM and not counted_in
+        by_name = by_name and not set(bands.TERRAIN) & set(bands.words_of(raster.name))
+        by_name = (
+            (by_name or raster.name.lower().endswith(".hgt"))
+            and raster.labels[0] not in bands.SPECTRUM
+            and not counted_in
+        )
         if band := raster.source.band or (bands.ELEVATION if by_name else None):
             settled.append(NamedRaster(raster, {band: 0}, raster.source.sensor))
         else:
@@ -54,7 +61,10 @@ def _name_plain_files(
     sensors = [
         sensor
         or raster.source.sensor
-        or recognise([name for name in names if name], Path(raster.name).stem, everything)
+        or SENSORS.get(raster.stated_sensor or "")
+        or recognise(
+            raster.descriptions, Path(raster.path).absolute(), [n for n in names if n and bands.is_code(n)], everything
+        )
         for raster, names in zip(rasters, found, strict=True)
     ]
     if sensor:
@@ -68,6 +78,8 @@ def _name_plain_files(
             raise CropmapError(
                 f"{raster.name} has several bands called {listing(repeated)}. Give each its own name with --bands."
             )
+        from_satellite = not given and ((preset and preset.codes) or any(map(bands.is_radar, final)))
+        final = [SKIP if from_satellite and _BY_PRODUCT.fullmatch(name) else name for name in final]
         indexes = {name: index for name, index in zip(final, raster.data_bands, strict=True) if name != SKIP}
         named.append(NamedRaster(raster, indexes, preset))
     return named
@@ -79,7 +91,8 @@ def _names_in_files(rasters: Sequence[Raster]) -> list[list[str | None]]:
         names = [raster.labels[index] for index in raster.data_bands]
         colours = [raster.colours[index] for index in raster.data_bands]
         if names == [None]:
-            names = [bands.named_in(Path(raster.name).stem)]
+            stem = Path(raster.name).stem
+            names = [next((word for word in bands.words_of(stem) if word in bands.TERRAIN), bands.named_in(stem))]
         elif names == [None] * 3 and set(colours) == _RGB and raster.dtype == np.uint8:
             # Colour tags are evidence only on a plain photograph; multispectral files carry them by accident.
             names = [colour.name for colour in colours]

@@ -52,9 +52,12 @@ def calibrate_all(
     unsure: list[int] = []
     for era in (False, True):
         own_era = {key: dark for key, dark in bare.items() if ((key[0] or date.max) >= _INTRODUCED) == era}
-        telling = [dark >= _SHIFTED_DARK[0] for dark in own_era.values() if dark <= _SHIFTED_DARK[1]]
-        if telling and np.mean(telling) >= 0.5:
-            unsure += [n for key, dark in own_era.items() if dark >= _SHIFTED_DARK[0] for n in acquisitions[key]]
+        darks = [dark for dark in own_era.values() if np.isfinite(dark)]
+        telling = [dark >= _SHIFTED_DARK[0] for dark in darks if dark <= _SHIFTED_DARK[1]]
+        # Since 2022 the offset is the rule, so there it takes dark pixels to rule it out.
+        recent = era and darks and all(day for day, _ in own_era)
+        if (telling and np.mean(telling) >= 0.5) or (recent and min(darks) >= _CERTAINLY_UNSHIFTED):
+            unsure += [n for key, dark in own_era.items() if dark >= _CERTAINLY_UNSHIFTED for n in acquisitions[key]]
     names = [rasters[number].raster.name for number in unsure]
     if offset is not None:
         for number in unsure or range(len(rasters)):
@@ -67,7 +70,7 @@ def calibrate_all(
 
 def offset_error(files: Sequence[str], consequence: str) -> CropmapError:
     return CropmapError(
-        f"The darkest pixels of {listing(files, 3)} are all near 0.1, and no metadata says why, so {consequence}. "
+        f"The darkest pixels of {listing(files, 3)} are near 0.1 or above, and no metadata says why, so {consequence}. "
         "Sentinel-2 products since 2022 add 0.1 to every value: give --offset -0.1 to remove it, or --offset 0 if the "
         "ground really is that bright."
     )

@@ -31,6 +31,9 @@ class Piece(ABC):
         """The named bands on `target`, NaN where there is no data; None where the piece does not reach it."""
         return read_onto(target, self.grid, lambda window: self.read_own(window, names))
 
+    def filled_shares(self) -> dict[str, float]:
+        return {}
+
     @abstractmethod
     def read_own(self, window: Window, names: Sequence[str]) -> Array:
         """For a window inside the piece's own grid."""

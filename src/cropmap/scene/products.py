@@ -14,7 +14,7 @@ from cropmap.scene.dates import date_in
 from cropmap.scene.sensors import SENSORS
 from cropmap.scene.source import Source
 
-ARCHIVE_SUFFIXES = (".zip", ".tar")
+ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz")
 SAFE_METADATA = re.compile(r"MTD_MSIL(1C|2A)\.xml")
 LANDSAT_METADATA = re.compile(r"(.+)_MTL\.txt", re.IGNORECASE)
 RAW_RADAR = re.compile(r"S1[A-D]_(IW|EW|S\d)_(GRD|SLC).*\.(SAFE|zip)")
@@ -29,7 +29,7 @@ _LARGEST_METADATA = 16 * 2**20
 def raw_radar_error(name: str) -> CropmapError:
     return CropmapError(
         f"{name} is Sentinel-1 data that has not been calibrated. Calibrate and terrain-correct it first (in SNAP, or "
-        "download an RTC product), so that it holds backscatter in dB or as linear power."
+        "download an RTC product), so that it holds backscatter in dB or as linear power, and not a multiple of either."
     )
 
 

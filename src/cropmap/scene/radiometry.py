@@ -47,16 +47,24 @@ def calibrate(named: NamedRaster, scale: float | None) -> dict[str, Calibration]
             calibrations[name] = _backscatter(named, index, Calibration(gain, shift))
         elif not bands.is_reflective(name):
             calibrations[name] = Calibration(gain, shift)
-        elif named.source.reflectance and scale is None:
-            calibrations[name] = Calibration(*named.source.reflectance, is_reflectance=True)
+        elif named.source.reflectance:
+            gain, shift = named.source.reflectance
+            calibrations[name] = Calibration(scale or gain, shift * (scale or gain) / gain, is_reflectance=True)
         else:
             # Counts saved as floats are still counts; a byte image is a rendering, whatever the sensor.
             bright = _extremes(named, index)[1]
             holds_counts = raster.dtype.itemsize > 1 and (raster.dtype.kind != "f" or bright > _REFLECTANCE_RANGE[1])
-            if scale is not None:
-                gain, shift = scale, 0.0
-            elif (gain, shift) == (1, 0) and sensor and sensor.scale and holds_counts:
+            # An export may carry other layers, such as slope, beside a satellite's bands.
+            measured = sensor and (bands.wavelength(name) or not sensor.codes)
+            if (gain, shift) == (1, 0) and measured and sensor and sensor.scale and holds_counts:
+                if "(Raw)" in raster.name and scale is None:
+                    raise CropmapError(
+                        f"{raster.name} is named like a Copernicus Browser download, whose whole numbers are not the "
+                        "product's own. Download 32-bit floats, or give the factor to reflectance with --scale."
+                    )
                 gain, shift = sensor.scale, sensor.offset
+            if scale is not None:
+                gain, shift = scale, shift * scale / gain
             calibrations[name] = _judged(named, index, gain, shift)
     return calibrations
 
@@ -67,7 +75,8 @@ def with_offset(named: NamedRaster, calibrations: dict[str, Calibration], offset
         index, gain = named.indexes[name], calibrations[name].scale
         # Nobody shifts reflectance by 1 or more, or counts by less, so the size gives the unit.
         shift, bright = offset * gain if abs(offset) >= 1 else offset, _extremes(named, index)[1]
-        if offset and bright and bright * gain + shift <= 0 and name != "cirrus":
+        # Water or the cirrus band may lie a little below 0.
+        if offset and bright and bright * gain + shift <= min(shift / 2, 0):
             raise CropmapError(
                 f"--offset {offset:g} makes all of {named.raster.name} negative; its values reach {bright:.4g}. "
                 "For Sentinel-2 use -1000 on counts and -0.1 on reflectance."

@@ -66,6 +66,8 @@ class Raster:
         self.scales, self.offsets = dataset.scales, dataset.offsets
         self.colours = dataset.colorinterp
         self.credit: str | None = dataset.tags().get("TIFFTAG_COPYRIGHT")
+        self.descriptions = [text or "" for text in dataset.descriptions]
+        self.stated_sensor: str | None = dataset.tags().get("SENSOR")
         self.labels = [_label(dataset, index) for index in dataset.indexes]
         self._nodata = [value if self._can_hold(value) else source.nodata for value in dataset.nodatavals]
         self._has_mask = dataset.mask_flag_enums[0] == [MaskFlags.per_dataset]

@@ -1,7 +1,9 @@
 """The scene: the only way in which the rest of cropmap sees imagery."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import date
 from functools import cached_property
 
 import numpy as np
@@ -95,7 +97,43 @@ class Scene:
             ranges[band] = (dark, median, bright)
         return ranges
 
+    @cached_property
+    def estimated_pixels(self) -> int:
+        """About how many pixels have data."""
+        layer = next(layer for band in self.bands for layer in self.layers(band))
+        inside = self.boundary.area / self.boundary.envelope.area if self.boundary else 1
+        return round(self.grid.window.size * inside * np.isfinite(layer.raster.probe[layer.index]).mean())
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of the first file's pixels, whatever its name, and whatever part of it is used."""
+        layer = next(layer for band in self.bands for layer in self.layers(band))
+        return hashlib.sha256(np.nan_to_num(layer.raster.probe[layer.index]).tobytes()).hexdigest()[:16]
+
+    @property
+    def days(self) -> tuple[date, ...]:
+        return tuple(sorted({raster.source.day for raster in self.rasters if raster.source.day}))
+
+    @property
+    def filled_shares(self) -> dict[str, float]:
+        """For each period, the largest share of the pixels composited so far that had no clear image in it."""
+        shares: dict[str, float] = {}
+        for piece in self.pieces:
+            for period, share in piece.filled_shares().items():
+                shares[period] = max(share, shares.get(period, 0))
+        return shares
+
+    @property
+    def notes_on_gaps(self) -> list[str]:
+        gaps = [f"{period} {share:.0%}" for period, share in self.filled_shares.items() if share >= 0.05]
+        return [f"Pixels without a clear image were filled in from other periods: {listing(gaps, 30)}."] if gaps else []
+
     def no_data_error(self) -> CropmapError:
+        for band in self.bands:
+            if (layers := self.layers(band)) and not any(own.raster.probed(own.index).size for own in layers):
+                return CropmapError(
+                    f"The band {band} of {layers[0].raster.name} has no data. Leave it out with --bands."
+                )
         files = listing((raster.name for raster in self.rasters), 3)
         return CropmapError(f"No pixel of {files} is clear and has data in every band, so there is nothing to work on.")
 

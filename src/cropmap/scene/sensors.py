@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from pathlib import PurePath
 
 from cropmap.errors import CropmapError, listing
 
@@ -45,12 +46,12 @@ SENSORS = {
             ),
             _numbered(f"coastal {_S2_CORE} watervapour cirrus swir1 swir2") | {"b8a": "nir08"},
             scale=1e-4,
-            file_name=r"(^|_)T\d\d[A-Z]{3}(_|$)|^S2[A-D]_|(?i:sentinel.?2)",
+            file_name=r"(^|_)T\d\d[A-Z]{3}(_|$)|^S2[A-D]?[_-]|HLS\.S30|(?i:sentinel.?2)",
         ),
         Sensor("landsat-tm-l2", _TM_STACKS, _TM, 2.75e-5, -0.2, r"^L[TE]0[457]_L2S[PR]_"),
         Sensor("landsat-oli-l2", _OLI_STACKS, _OLI, 2.75e-5, -0.2, r"^L[CO]0[89]_L2S[PR]_"),
         Sensor("landsat-tm", _TM_STACKS, _TM, file_name=r"^L[TE]0?[457]"),
-        Sensor("landsat-oli", _OLI_STACKS, _OLI, file_name=r"^L[CO]0?[89]"),
+        Sensor("landsat-oli", _OLI_STACKS, _OLI, file_name=r"^L[CO]0?[89]|HLS\.L30"),
         Sensor("metashape", ("green red rededge nir", "blue green red rededge nir"), scale=1 / 32768),
         Sensor("micasense", ("blue green red nir rededge", "blue green red nir rededge thermal")),
         Sensor("dji-p4m", ("blue green red rededge nir",)),
@@ -69,11 +70,16 @@ def sensor_named(name: str) -> Sensor:
     raise CropmapError(f"There is no sensor preset '{name}'. Choose from {listing(SENSORS, 99)}, or use --bands.")
 
 
-def recognise(names: Collection[str], file_stem: str, all_band_names: Collection[str]) -> Sensor | None:
-    """The satellite that a file's name, or the band numbers around it, point to beyond doubt."""
-    for sensor in SENSORS.values():
-        if sensor.file_name and re.search(sensor.file_name, file_stem):
-            return sensor
-    # Of the common sensors only Sentinel-2 has a band 8A.
-    sentinel = SENSORS["sentinel-2"]
-    return sentinel if "b8a" in all_band_names and any(name in sentinel.codes for name in names) else None
+def recognise(
+    descriptions: Collection[str], path: PurePath, codes: Collection[str], all_bands: Collection[str]
+) -> Sensor | None:
+    """The satellite that a file's name, its folders' or the band numbers around it point to beyond doubt."""
+    surface = any(text.upper().startswith("SR_B") for text in descriptions)
+    for name in [path.stem, *(folder.name for folder in path.parents[:2] if codes)]:
+        for sensor in SENSORS.values():
+            if sensor.file_name and re.search(sensor.file_name, name):
+                return SENSORS.get(f"{sensor.name}-l2", sensor) if surface else sensor
+    if surface and {"SR_B6", "ST_B6"} & set(descriptions):
+        return SENSORS["landsat-oli-l2" if "SR_B6" in descriptions else "landsat-tm-l2"]
+    # Of the common sensors only Sentinel-2 has these.
+    return SENSORS["sentinel-2"] if codes and {"b8a", "scl", "qa60"} & set(all_bands) else None

@@ -55,7 +55,7 @@ def _item_sources(item: dict[str, Any], location: str) -> list[Source]:
     chosen: list[tuple[str | None, tuple[str, dict[str, Any]]]] = [*named.items()] or [
         (None, entry) for entry in images.items() if "data" in entry[1].get("roles", ["data"])
     ]
-    with_offset = float(properties.get("s2:processing_baseline", 0)) >= _FIRST_BASELINE_WITH_OFFSET
+    with_offset = float(properties.get("s2:processing_baseline") or 0) >= _FIRST_BASELINE_WITH_OFFSET
     sources = []
     for band, (key, asset) in chosen:
         stated = (asset.get("raster:bands") or [{}])[0]

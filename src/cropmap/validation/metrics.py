@@ -32,7 +32,7 @@ class ConfusionMatrix(BaseModel):
 class Validation(BaseModel):
     """How the figures were obtained."""
 
-    method: Literal["cross-validation", "test labels", "none"]
+    method: Literal["cross-validation", "hold-out", "test labels", "none"]
     description: str
     held_out: Literal["fields", "spatial blocks", "groups"] | None = None
     folds: int | None = None

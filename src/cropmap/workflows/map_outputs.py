@@ -10,6 +10,7 @@ from cropmap.arrays import Array
 from cropmap.errors import CropmapError
 from cropmap.mapping.areas import write_areas
 from cropmap.mapping.mappers import ResizingMapper, most_probable
+from cropmap.mapping.matching import check_gaps
 from cropmap.mapping.members import Member, ObjectMapper
 from cropmap.mapping.model import Manifest, Model
 from cropmap.mapping.parcel_table import ParcelJob
@@ -44,7 +45,7 @@ class MapJob:
 
 
 def require_objects_for_polygons(recipe: Recipe, polygons: bool) -> None:
-    if polygons and recipe.unit == "pixel" and not recipe.pool:
+    if polygons and recipe.unit == "pixel" and not recipe.segments:
         raise CropmapError(
             f"--polygons writes objects, but the method '{recipe.name}' classifies single pixels. "
             "Train with --method obia-rf, or add --set pool=true."
@@ -58,6 +59,7 @@ def write_map(job: MapJob, scratch: Path, folder: Path, runner: Runner) -> Predi
     own = member.mapper(job.working, runner)
     mapper = own if job.working.grid == scene.grid else ResizingMapper(own, job.working, scene.grid)
     mapped = map_scene(scene, manifest, mapper, job.parcels, scratch / MAP, scratch / CONFIDENCE, runner)
+    check_gaps(scene, manifest.imagery)
     write_areas(mapped.areas, scratch / AREAS)
     if job.parcels:
         classes = [manifest.legend[position] for position in manifest.trained]
@@ -66,8 +68,8 @@ def write_map(job: MapJob, scratch: Path, folder: Path, runner: Runner) -> Predi
         write_ids(scratch / SEGMENTS, [job.zones], runner)
     if job.polygons and isinstance(own, ObjectMapper):
         _write_objects(scratch / OBJECTS, job.working, manifest, own, runner)
-    notes = (*job.notes, *(job.parcels.notes() if job.parcels else ()))
-    objects = objects_content(job.working, manifest.objects, job.levels) if manifest.objects else None
+    notes = (*job.notes, *scene.notes_on_gaps, *(job.parcels.notes() if job.parcels else ()))
+    objects = objects_content(job.working, manifest.objects, job.levels) if manifest.objects and job.zones else None
     write_report(scratch / REPORT, manifest, objects, MapSection(scene, mapped, notes, job.trained_here))
     segments, outlines, parcels = (folder / n if (scratch / n).exists() else None for n in (SEGMENTS, OBJECTS, PARCELS))
     return PredictResult(

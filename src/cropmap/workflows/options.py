@@ -37,11 +37,14 @@ class ParcelOptions(TypedDict, total=False):
 
 class PredictOptions(ImageryOptions, ParcelOptions, RunOptions, total=False):
     polygons: bool
+    device: str | None
 
 
 class TrainOptions(ImageryOptions, LabelOptions, ParcelOptions, RecipeOptions, RunOptions, total=False):
     method: Method
     test_labels: ShapeSource | None
+    test_layer: str | None
+    device: str | None
     seed: int
 
 
@@ -68,7 +71,7 @@ class SearchOptions(TypedDict, total=False):
 
 
 def checked_seed(options: Mapping[str, Any]) -> int:
-    if not 0 <= (seed := int(options.get("seed", 0))) < 2**31:
+    if not 0 <= (seed := int(options.get("seed") or 0)) < 2**31:
         raise CropmapError(f"--seed must be from 0 to {2**31 - 1}, not {seed}.")
     return seed
 

@@ -6,8 +6,8 @@ from typing import Unpack
 
 from cropmap.labels.parcels import Parcels
 from cropmap.mapping.fitting import parcels_as_objects
-from cropmap.mapping.held_out_parcels import sources_from_anchors
-from cropmap.mapping.matching import is_training_image, match_scene, working_grid
+from cropmap.mapping.held_out_parcels import sources_for_saved_model
+from cropmap.mapping.matching import match_scene, notes_on_date, working_grid
 from cropmap.mapping.model import Model
 from cropmap.mapping.model_file import load_model
 from cropmap.mapping.parcel_table import ParcelJob
@@ -29,7 +29,7 @@ def predict(
     refuse_unknown(options, PredictOptions)
     runner = Runner(options.get("workers"), options.get("progress"))
     path = Path(model) / MODEL if Path(model).is_dir() else Path(model)
-    loaded = load_model(path)
+    loaded = load_model(path, options.get("device") or "auto")
     imagery = pick(options, ImageryOptions)
     with open_images(images, options, loaded.manifest.imagery.season) as opened:
         scene = match_scene(opened, loaded.manifest, set(imagery))
@@ -49,13 +49,22 @@ def _prepare(model: Model, scene: Scene, options: PredictOptions, scratch: Path,
     working = scene.on(grid)
     parcel_job = None
     if parcels := read_parcels(options, scene.grid):
-        anchors = model.anchors if is_training_image(scene, manifest.imagery) else model.anchors[:0]
-        parcel_job = ParcelJob(parcels, sources_from_anchors(parcels, anchors), (), scene)
+        parcel_job = ParcelJob(parcels, sources_for_saved_model(parcels, model, scene), (), scene)
     zones = parcels_as_objects(
         working, manifest.recipe, Parcels(parcels.shapes, grid) if parcels and conversions else parcels
     )
     levels = []
-    if objects := manifest.objects:
+    if (objects := manifest.objects) and (polygons or manifest.recipe.maps_by_object(working)):
         hierarchy = build_hierarchy(working, objects.segmenter, objects.scale, objects.ceiling, scratch, runner)
         levels.append(zones := Segments(hierarchy, objects.scale))
-    return MapJob(model, scene, working, zones, levels, parcel_job, polygons, (*scene.notes, *conversions), False)
+    return MapJob(
+        model,
+        scene,
+        working,
+        zones,
+        levels,
+        parcel_job,
+        polygons,
+        (*scene.notes, *conversions, *notes_on_date(scene, manifest.imagery)),
+        False,
+    )

@@ -20,6 +20,7 @@ MODEL = "model.cropmap"
 SEGMENTS = "segments.tif"
 OBJECTS = "objects.gpkg"
 PARCELS = "parcels.gpkg"
+CHECKPOINTS = ".checkpoints"
 RECIPE = "recipe.toml"
 RESULTS = "results.csv"
 RUN = (MAP, CONFIDENCE, AREAS, ACCURACY, REPORT, MODEL, SEGMENTS, OBJECTS, PARCELS)

@@ -13,6 +13,7 @@ from cropmap.labels.labels import LabelOptions, read_labels
 from cropmap.labels.samples import draw_samples
 from cropmap.labels.vectors import ShapeSource
 from cropmap.mapping.model import Objects
+from cropmap.mapping.splitting import split_labels
 from cropmap.mapping.units import describe_objects, prepare_units
 from cropmap.objects.exporting import write_ids, write_outlines
 from cropmap.objects.feature_set import choose_object_features
@@ -25,7 +26,6 @@ from cropmap.scene.finding import Images
 from cropmap.scene.scene import Scene
 from cropmap.tiles.runner import Runner
 from cropmap.tiles.vector_writer import Columns
-from cropmap.validation.folds import split_samples
 from cropmap.workflows.imagery import input_files, open_images
 from cropmap.workflows.options import SegmentOptions, pick, refuse_unknown
 from cropmap.workflows.results import Level, SegmentResult
@@ -48,7 +48,7 @@ def segment(
         features, notes = choose_object_features(scene, recipe.features if options.get("features") else [_ALL_FEATURES])
         notes = [*scene.notes, *(notes if options.get("polygons") else [])]
         inputs = input_files(scene, options, labels)
-        with run_folder(out, options.get("overwrite", False), inputs) as scratch:
+        with run_folder(out, options.get("overwrite", False), inputs, (SEGMENTS, OBJECTS, REPORT)) as scratch:
             levels, objects = _segment(scene, recipe, labels, pick(options, LabelOptions), scratch, runner)
             nested = bool(recipe.segmentation.scale) and labels is None
             written = [segments for segments in levels.segments if nested or segments.scale == objects.scale]
@@ -76,7 +76,7 @@ def _segment(
     labels = read_labels(source, scene.grid, **options)
     samples, _ = draw_samples(scene, labels, runner, recipe.samples_per_class)
     samples = replace(samples, classes=np.unique(samples.classes, return_inverse=True)[1])
-    if not (split := split_samples(samples, labels.groups, recipe.folds, view=0, seed=0)):
+    if not (split := split_labels(scene, samples, labels.groups, recipe.folds, 0, 0, runner)):
         raise CropmapError(
             f"{labels.name} cannot choose a scale: that takes at least two classes with two separate fields each. "
             "Label more fields, or leave out --labels."

@@ -15,16 +15,16 @@ from cropmap.labels.vectors import ShapeSource
 from cropmap.learners.selection import Selection
 from cropmap.mapping.areas import as_spreadsheet_text
 from cropmap.mapping.comparing import SelectorResult, compare_selectors
+from cropmap.mapping.splitting import split_labels
 from cropmap.mapping.units import prepare_units
 from cropmap.recipes.loading import RecipeOptions, load_recipe
 from cropmap.report.selection import write_selection_report
 from cropmap.scene.finding import Images
 from cropmap.tiles.runner import Runner
-from cropmap.validation.folds import split_samples
 from cropmap.workflows.imagery import input_files, open_images
 from cropmap.workflows.options import SelectOptions, checked_seed, pick, refuse_unknown
 from cropmap.workflows.results import SelectResult
-from cropmap.workflows.run_folder import RECIPE, REPORT, RESULTS, RUN, Folder, run_folder
+from cropmap.workflows.run_folder import RECIPE, REPORT, RESULTS, Folder, run_folder
 
 _METHOD = "forest"
 _SAMPLES = 6000
@@ -35,7 +35,7 @@ def select(images: Images, *, labels: ShapeSource, out: Folder, **options: Unpac
     """Rank the method's features with four selectors, and write their curves and the best one's recipe to `out`."""
     refuse_unknown(options, SelectOptions)
     runner, folder, seed = Runner(options.get("workers"), options.get("progress")), Path(out), checked_seed(options)
-    recipe = load_recipe(options.get("method", _METHOD), **pick(options, RecipeOptions))
+    recipe = load_recipe(options.get("method") or _METHOD, **pick(options, RecipeOptions))
     if recipe.unit == "parcel":
         raise CropmapError(
             "`select` works on pixels or objects. With parcels, add --set selector=rf-rfe to `classify`."
@@ -43,7 +43,7 @@ def select(images: Images, *, labels: ShapeSource, out: Folder, **options: Unpac
     with (
         open_images(images, options) as scene,
         run_folder(
-            out, options.get("overwrite", False), input_files(scene, options, labels), (*RUN, RECIPE, RESULTS)
+            out, options.get("overwrite", False), input_files(scene, options, labels), (REPORT, RECIPE, RESULTS)
         ) as scratch,
     ):
         fields = read_labels(labels, scene.grid, **pick(options, LabelOptions))
@@ -52,7 +52,11 @@ def select(images: Images, *, labels: ShapeSource, out: Folder, **options: Unpac
         per_class = recipe.samples_per_class if recipe.unit == "object" else _SAMPLES // len(fields.legend)
         samples, census = draw_samples(scene, fields, runner, min(per_class, recipe.samples_per_class), seed=seed)
         samples = replace(samples, classes=np.unique(samples.classes, return_inverse=True)[1])
-        if not (split := split_samples(samples, fields.groups, min(recipe.folds, _MOST_FOLDS), features.halo, seed)):
+        if not (
+            split := split_labels(
+                scene, samples, fields.groups, min(recipe.folds, _MOST_FOLDS), features.halo, seed, runner
+            )
+        ):
             raise CropmapError(
                 f"{fields.name} cannot compare selectors: that takes two classes with two separate fields each."
             )

@@ -27,7 +27,7 @@ def stack(images: Images, *, out: Folder, **options: Unpack[StackOptions]) -> St
     runner, path = Runner(options.get("workers"), options.get("progress")), Path(out)
     if path.suffix.lower() not in (".tif", ".tiff"):
         raise CropmapError(f"`stack` writes one GeoTIFF, so -o must name a .tif file, not {path}.")
-    recipe = load_recipe(options.get("method", _PLAIN_BANDS), **pick(options, RecipeOptions))
+    recipe = load_recipe(options.get("method") or _PLAIN_BANDS, **pick(options, RecipeOptions))
     with open_images(images, options) as scene:
         features, notes = recipe.choose_features(scene)
         if not isinstance(features, FeatureSet):
@@ -46,6 +46,9 @@ def stack(images: Images, *, out: Folder, **options: Unpack[StackOptions]) -> St
                 TileWriter(scratch / path.name, scene.grid, "float32", float("nan"), features.names, "average")
             ) as writer,
         ):
+            if scene.unsure_of_offset:
+                # So that the doubt is raised again when this file is read.
+                writer.dataset.update_tags(SENSOR="sentinel-2")
             written = 0
             for tile, (values, valid) in zip(
                 tiles, runner.map("Computing features", lambda tile: features.read(scene, tile), tiles), strict=True
@@ -56,4 +59,4 @@ def stack(images: Images, *, out: Folder, **options: Unpack[StackOptions]) -> St
             if not written:
                 raise scene.no_data_error()
             writer.finish(runner.workers)
-    return StackResult(path, tuple(features.names), scene.grid, (*scene.notes, *notes))
+    return StackResult(path, tuple(features.names), scene.grid, (*scene.notes, *scene.notes_on_gaps, *notes))

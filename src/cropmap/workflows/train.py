@@ -1,13 +1,16 @@
 """`train`: fit a model and measure its accuracy."""
 
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
 from cropmap.labels.labels import LabelOptions, read_labels
 from cropmap.labels.samples import draw_samples
 from cropmap.labels.vectors import ShapeSource
+from cropmap.learners.base import Workplace
 from cropmap.mapping.fitting import Fitted, Job, fit_model
 from cropmap.mapping.model_file import save_model
 from cropmap.recipes.auto import pick_method
@@ -17,11 +20,11 @@ from cropmap.report.page import write_report
 from cropmap.scene.finding import Images
 from cropmap.scene.scene import Scene
 from cropmap.tiles.runner import Runner
-from cropmap.workflows.imagery import open_images
+from cropmap.workflows.imagery import input_files, open_images
 from cropmap.workflows.map_outputs import require_objects_for_polygons
 from cropmap.workflows.options import ImageryOptions, TrainOptions, checked_seed, pick, read_parcels, refuse_unknown
 from cropmap.workflows.results import TrainResult
-from cropmap.workflows.run_folder import ACCURACY, MODEL, REPORT, Folder, run_folder
+from cropmap.workflows.run_folder import ACCURACY, CHECKPOINTS, MODEL, REPORT, Folder, run_folder
 
 
 def train(images: Images, *, labels: ShapeSource, out: Folder, **options: Unpack[TrainOptions]) -> TrainResult:
@@ -30,7 +33,9 @@ def train(images: Images, *, labels: ShapeSource, out: Folder, **options: Unpack
     with training_run(images, labels, out, options) as (fitted, scratch, _):
         manifest, levels = fitted.model.manifest, fitted.levels
         objects = (
-            objects_content(fitted.scene, manifest.objects, levels.segments) if manifest.objects and levels else None
+            objects_content(fitted.scene, manifest.objects, levels.segments)
+            if manifest.objects and levels and fitted.zones
+            else None
         )
         write_report(scratch / REPORT, manifest, objects)
     folder, evidence = Path(out), manifest.evidence
@@ -51,28 +56,30 @@ def training_run(
     """Train, and stage the model and its accuracy. They are published with whatever the caller adds."""
     runner = Runner(options.get("workers"), options.get("progress"))
     with open_images(images, options) as scene:
-        inputs = [
-            *(raster.path for raster in scene.rasters),
-            labels,
-            options.get("test_labels"),
-            options.get("parcels"),
-        ]
+        inputs = input_files(scene, options, labels)
         with run_folder(out, options.get("overwrite", False), inputs) as scratch:
-            job = _prepare(scene, labels, options, runner)
+            job = _prepare(scene, labels, options, Path(out) / CHECKPOINTS, runner)
             require_objects_for_polygons(job.recipe, polygons)
+            if polygons and job.recipe.unit == "pixel":
+                job = replace(job, recipe=job.recipe.model_copy(update={"pool": True}))
             fitted = fit_model(job, scratch, runner)
             save_model(fitted.model, scratch / MODEL)
             (scratch / ACCURACY).write_text(fitted.model.manifest.evidence.accuracy.model_dump_json(indent=1), "utf-8")
             yield fitted, scratch, runner
+    shutil.rmtree(Path(out) / CHECKPOINTS, ignore_errors=True)
 
 
-def _prepare(scene: Scene, source: ShapeSource, options: TrainOptions, runner: Runner) -> Job:
-    seed, method, test_source = checked_seed(options), options.get("method", AUTO), options.get("test_labels")
+def _prepare(scene: Scene, source: ShapeSource, options: TrainOptions, checkpoints: Path, runner: Runner) -> Job:
+    seed, method, test_source = checked_seed(options), options.get("method") or AUTO, options.get("test_labels")
     labels = read_labels(source, scene.grid, **pick(options, LabelOptions))
     test_labels = None
     if test_source is not None:
-        shared: LabelOptions = {"class_field": options.get("class_field"), "encoding": options.get("encoding")}
-        test_labels = read_labels(test_source, scene.grid, **shared)
+        shared: LabelOptions = {
+            "class_field": options.get("class_field"),
+            "encoding": options.get("encoding"),
+            "layer": options.get("test_layer"),
+        }
+        test_labels = read_labels(test_source, scene.grid, "--test-layer", **shared)
     notes = []
     if method == AUTO:
         method, reason = pick_method(scene, lambda: draw_samples(scene, labels, runner, per_class=1)[1])
@@ -84,4 +91,15 @@ def _prepare(scene: Scene, source: ShapeSource, options: TrainOptions, runner: R
         if name in ("bands", "sensor", "scale", "offset")
     }
     parcels = read_parcels(options, scene.grid)
-    return Job(scene, labels, test_labels, parcels, recipe, seed, options.get("quick", False), given, notes)
+    return Job(
+        scene,
+        labels,
+        test_labels,
+        parcels,
+        recipe,
+        seed,
+        options.get("quick", False),
+        given,
+        notes,
+        Workplace(options.get("device") or "auto", checkpoints),
+    )

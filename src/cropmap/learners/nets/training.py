@@ -1,61 +1,230 @@
-"""The training loop."""
+"""The one training loop of every network."""
 
+import copy
+import hashlib
 import math
-from collections.abc import Iterator
+import time
+from collections.abc import Callable
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from pickle import UnpicklingError
+from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
 from cropmap.arrays import Array
-from cropmap.learners.base import Tick
+from cropmap.errors import CropmapError
+from cropmap.learners.base import Findings, Tick
+from cropmap.learners.nets.augmenting import IGNORED, augment
+from cropmap.learners.nets.devices import Dropout, as_tensor, choose_device, mixed_precision, placed
+from cropmap.learners.nets.settings import Network
+from cropmap.learners.training_set import TrainingSet
+from cropmap.validation.curves import Curve
+from cropmap.validation.folds import deal
 
-IGNORED = -1
+Cutter = Callable[[Array, Array, np.random.Generator], tuple[Array, Array]]
+"""Gives standardised images and targets around some samples, labelling only the rows of the second argument."""
+
 _WARM_UP = 0.1
+_CHECKS = 20
+_CHECK_SAMPLES = 192
+_SET_ASIDE = 6
+_FOCAL_GAMMA = 2
+_FIRST_GUESS_WEIGHT = 0.3
+_SECONDS_BETWEEN_SAVES = 60
 
 
-def use_one_thread() -> None:
-    """Folds and tiles already fill the cores, and a fixed order of sums keeps results the same for any `workers`."""
-    torch.set_num_threads(1)
+@dataclass
+class _Progress:
+    """Everything besides the network and its optimiser that it takes to go on after an interruption."""
+
+    step: int = 0
+    seen: list[float] = field(default_factory=list)
+    losses: list[float] = field(default_factory=list)
+    checks: list[tuple[int, float]] = field(default_factory=list)
+    best: dict[str, torch.Tensor] | None = None
 
 
-def as_tensor(images: Array) -> torch.Tensor:
-    """From (images, rows, columns, channels), without a copy: channels-last is the fast layout on a CPU."""
-    return torch.from_numpy(images).permute(0, 3, 1, 2)
+def train(
+    settings: Network, network: nn.Module, cut: Cutter, data: TrainingSet, rows: Array, seed: int, tick: Tick
+) -> tuple[Array, Findings]:
+    """Leaves the network on the CPU. Returns how much each class counted in training, and the curves."""
+    torch.set_num_threads(settings.threads)
+    device, classes = choose_device(settings.workplace.device), data.samples.classes
+    rows, aside = _set_aside(data, rows, seed) if settings.patience else (rows, rows[:0])
+    steps = math.ceil(settings.epochs * len(rows) / settings.batch) or settings.steps
+    counts = np.bincount(classes[rows])
+    chances = np.cumsum(1 / counts[classes[rows]] if settings.balanced else np.ones(len(rows)))
+    rarity = counts.mean() / counts if settings.loss == "focal" and not settings.balanced else np.ones(len(counts))
+    weights = torch.tensor(rarity, dtype=torch.float32, device=device)
+    optimiser = _optimiser(settings, placed(network, device).train())
+    checkpoint = _Checkpoint(settings, data, rows, seed, network, optimiser)
+    progress = checkpoint.load() or _Progress(seen=[1.0] * len(counts))
+
+    def batch(step: int) -> tuple[Array, Array]:
+        # Seeded by the step, so that a resumed run goes on exactly as an unbroken one.
+        rng = np.random.default_rng([seed, step])
+        anchors = rows[np.searchsorted(chances, rng.uniform(0, chances[-1], settings.batch))]
+        return augment(settings, *cut(anchors, rows, rng), rng)
+
+    def loss_on(images: Array, targets: Array) -> torch.Tensor:
+        with mixed_precision(device):
+            outputs = network(as_tensor(images, device))
+        scores, *guess = outputs if isinstance(outputs, tuple) else [outputs]
+        losses = [_loss(own, targets, weights, settings.loss == "focal") for own in (scores, *guess)]
+        return losses[0] + _FIRST_GUESS_WEIGHT * sum(losses[1:])
+
+    def check() -> float:
+        rng = np.random.default_rng(seed)
+        odds = 1 / np.bincount(classes[aside])[classes[aside]]
+        anchors = rng.choice(aside, (math.ceil(_CHECK_SAMPLES / settings.batch), settings.batch), p=odds / odds.sum())
+        network.eval()
+        with torch.no_grad():
+            losses = [loss_on(*cut(own, aside, rng)).item() for own in anchors]
+        network.train()
+        return float(np.mean(losses))
+
+    dropouts = [module for module in network.modules() if isinstance(module, Dropout)]
+    # An accelerator would idle while the next batch is cut.
+    with ThreadPoolExecutor(1) as ahead:
+        coming = ahead.submit(batch, progress.step)
+        while progress.step < steps and not _has_stalled(progress, settings.patience):
+            images, targets = coming.result()
+            coming = ahead.submit(batch, progress.step + 1)
+            for number, dropout in enumerate(dropouts):
+                dropout.generator.manual_seed(hash((seed, progress.step, number)) % 2**32)
+            optimiser.param_groups[0]["lr"] = settings.learning_rate * _rate(settings, (progress.step + 0.5) / steps)
+            optimiser.zero_grad()
+            (loss := loss_on(images, targets)).backward()
+            optimiser.step()
+            _record(progress, loss.item(), targets)
+            if len(aside) and progress.step * _CHECKS // steps > (progress.step - 1) * _CHECKS // steps:
+                progress.checks.append((progress.step, check()))
+                if progress.checks[-1][1] <= min(value for _, value in progress.checks):
+                    progress.best = copy.deepcopy(network.state_dict())
+            try:
+                tick(progress.step / steps)
+            except (CancelledError, KeyboardInterrupt):
+                checkpoint.save(progress)
+                raise
+            checkpoint.save_if_due(
+                progress, finished=progress.step == steps or _has_stalled(progress, settings.patience)
+            )
+    if progress.best:
+        network.load_state_dict(progress.best)
+    network.cpu().eval()
+    return np.array(progress.seen) * rarity, Findings(_curves(progress))
 
 
-def initialise(network: nn.Module, seed: int) -> None:
-    """From a generator of its own, since folds train side by side and PyTorch's global one is shared."""
-    generator = torch.Generator().manual_seed(seed)
-    for module in network.modules():
-        if isinstance(module, nn.Conv2d | nn.Linear):
-            nn.init.kaiming_uniform_(module.weight, a=math.sqrt(5), generator=generator)
-            if module.bias is not None:
-                nn.init.zeros_(module.bias)
+def shift_to_labels(data: TrainingSet, rows: Array, counted: Array) -> torch.Tensor:
+    """Balanced batches teach rare classes best, but would map them too often. These log odds undo that."""
+    labelled = np.bincount(data.samples.classes[rows], data.samples.weights[rows])
+    return torch.tensor(np.log(labelled / labelled.sum() / (counted / counted.sum())), dtype=torch.float32)
 
 
-def train(network: nn.Module, batches: Iterator[tuple[Array, Array]], steps: int, rate: float, tick: Tick) -> Array:
-    """AdamW with a warm-up and a cosine decay. Returns each class's share of the targets that were not IGNORED."""
-    network.to(memory_format=torch.channels_last).train()  # type: ignore[call-overload]
-    optimiser = torch.optim.AdamW(network.parameters(), rate, weight_decay=0.05, fused=True)
-    mixed, seen = _has_fast_bfloat16(), np.ones(1)
-    for step, (images, targets) in zip(range(1, steps + 1), batches, strict=False):
-        done = step / steps
-        optimiser.param_groups[0]["lr"] = rate * min(done / _WARM_UP, 1) * (1 + math.cos(math.pi * done)) / 2
-        labelled = np.flatnonzero(targets != IGNORED)
-        with torch.autocast("cpu", torch.bfloat16, enabled=mixed):
-            scores = network(as_tensor(images))
-        scores, truth = scores.movedim(1, -1).flatten(0, -2)[labelled].float(), targets.ravel()[labelled]
-        loss = nn.functional.cross_entropy(scores, torch.from_numpy(truth))
-        seen = seen + np.bincount(truth, minlength=scores.shape[1]) / len(truth)
-        optimiser.zero_grad()
-        loss.backward()
-        optimiser.step()
-        tick(done)
-    return seen / seen.sum()
+def _set_aside(data: TrainingSet, rows: Array, seed: int) -> tuple[Array, Array]:
+    samples = data.samples[rows]
+    aside = deal(samples.fields, samples.classes, _SET_ASIDE, np.random.default_rng(seed)) == 1
+    return rows[~aside], rows[aside]
 
 
-def _has_fast_bfloat16() -> bool:
-    """Without these instructions bfloat16 is emulated, and slower than float32."""
-    capabilities = torch.cpu.get_capabilities()
-    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+def _optimiser(settings: Network, network: nn.Module) -> torch.optim.Optimizer:
+    shared: dict[str, Any] = {"lr": settings.learning_rate, "weight_decay": settings.weight_decay, "fused": True}
+    if settings.optimiser == "sgd":
+        return torch.optim.SGD(network.parameters(), momentum=0.9, **shared)
+    return (torch.optim.AdamW if settings.optimiser == "adamw" else torch.optim.Adam)(network.parameters(), **shared)
+
+
+def _rate(settings: Network, done: float) -> float:
+    if settings.schedule == "cosine":
+        return min(done / _WARM_UP, 1) * (1 + math.cos(math.pi * done)) / 2
+    return 0.1**done if settings.schedule == "tenth" else 1.0
+
+
+def _loss(scores: torch.Tensor, targets: Array, weights: torch.Tensor, focal: bool) -> torch.Tensor:
+    labelled = np.flatnonzero(targets != IGNORED)
+    truth = torch.from_numpy(targets.ravel()[labelled]).to(scores.device)
+    surprise = nn.functional.cross_entropy(
+        scores.movedim(1, -1).flatten(0, -2)[labelled].float(), truth, reduction="none"
+    )
+    losses = weights[truth] * (1 - torch.exp(-surprise)) ** _FOCAL_GAMMA * surprise if focal else surprise
+    return losses.sum() / max(len(labelled), 1)
+
+
+def _record(progress: _Progress, loss: float, targets: Array) -> None:
+    if not math.isfinite(loss):
+        raise CropmapError(f"Training diverged at step {progress.step + 1}. Lower the rate with --set learning_rate=N.")
+    counts = np.bincount(targets[targets != IGNORED], minlength=len(progress.seen))
+    progress.step, progress.seen = progress.step + 1, (progress.seen + counts / max(counts.sum(), 1)).tolist()
+    progress.losses.append(loss)
+
+
+def _has_stalled(progress: _Progress, patience: int) -> bool:
+    losses = [value for _, value in progress.checks]
+    return bool(losses) and len(losses) - 1 - int(np.argmin(losses)) >= patience
+
+
+def _curves(progress: _Progress) -> list[Curve]:
+    spans = np.array_split(np.arange(progress.step), min(progress.step, 2 * _CHECKS))
+    means = [float(np.mean(progress.losses[own[0] : own[-1] + 1])) for own in spans]
+    curves = [Curve(x_title="Steps", y_title="Training loss", x=[own[-1] + 1 for own in spans], y=means, marks=[])]
+    if progress.checks:
+        steps, losses = map(list, zip(*progress.checks, strict=True))
+        best = steps[int(np.argmin(losses))]
+        curves.append(Curve(x_title="Steps", y_title="Loss on the fields set aside", x=steps, y=losses, marks=[best]))
+    return curves
+
+
+class _Checkpoint:
+    """Named by everything that decides the result, so that only the very same job resumes from it."""
+
+    def __init__(
+        self,
+        settings: Network,
+        data: TrainingSet,
+        rows: Array,
+        seed: int,
+        network: nn.Module,
+        optimiser: torch.optim.Optimizer,
+    ) -> None:
+        digest = hashlib.sha256(f"{settings.model_dump_json()} {seed}".encode())
+        for array in (
+            data.table[:, rows],
+            data.samples.classes[rows],
+            data.samples.rows[rows],
+            data.samples.cols[rows],
+        ):
+            digest.update(array.tobytes())
+        folder = settings.workplace.checkpoints
+        self._path: Path | None = folder / f"{digest.hexdigest()[:24]}.pt" if folder else None
+        self._network, self._optimiser, self._started = network, optimiser, time.monotonic()
+        self._saved = self._started
+
+    def load(self) -> _Progress | None:
+        with suppress(OSError, RuntimeError, EOFError, UnpicklingError):
+            if self._path:
+                saved = torch.load(self._path, map_location="cpu", weights_only=True)
+                self._network.load_state_dict(saved["network"])
+                self._optimiser.load_state_dict(saved["optimiser"])
+                return _Progress(**saved["progress"])
+        return None
+
+    def save_if_due(self, progress: _Progress, finished: bool) -> None:
+        if time.monotonic() - (self._started if finished else self._saved) > _SECONDS_BETWEEN_SAVES:
+            self.save(progress)
+
+    def save(self, progress: _Progress) -> None:
+        if self._path:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            state = {
+                "network": self._network.state_dict(),
+                "optimiser": self._optimiser.state_dict(),
+                "progress": vars(progress),
+            }
+            torch.save(state, unfinished := self._path.with_suffix(".part"))
+            unfinished.replace(self._path)
+            self._saved = time.monotonic()
