@@ -10,6 +10,7 @@ from pathlib import Path
 
 import cases
 import kernels
+import networks
 import satellites
 import segmentation
 from measuring import DATA
@@ -25,6 +26,9 @@ SUITES = {
     "median": satellites.medians,
     "composite": satellites.growing_composites,
     "select": satellites.selection,
+    "networks": networks.whole_jobs,
+    "quick": networks.quick_jobs,
+    "training": networks.training_rates,
 }
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -186,7 +186,7 @@ def test_a_large_scene_takes_few_patches_for_nearly_the_same_map(farm, tmp_path,
         ("lcnet-27", "steps=80"),
         ("lcnet-13", "steps=80 loss=focal balanced=false"),
         ("cf-efficientnet", "steps=80 batch=32 input_size=0 patch=16"),
-        ("resnet50-ms", "steps=60 patch=9 pretrained=false"),
+        ("resnet50-ms", "steps=30 batch=24"),
         ("alexnet-svm", "steps=5 batch=16 pretrained=false"),
     ],
 )

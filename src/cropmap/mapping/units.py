@@ -20,7 +20,7 @@ from cropmap.tiles.runner import Runner
 from cropmap.validation.folds import Fold
 
 _PATCHES_PER_OBJECT = 2.5
-_SMALLEST_OBJECTS = 12
+_SMALLEST_OBJECTS, _LARGEST_OBJECTS = 12, 600
 
 
 @dataclass(frozen=True)
@@ -71,12 +71,11 @@ def prepare_units(
 
 
 def _segmentation(scene: Scene, recipe: Recipe) -> Segmentation:
-    """For a patch network, objects as small as its budget allows, and never large beside what a patch sees."""
+    """For a patch network, objects as small as its budget allows; a huge scene goes over it rather than blur."""
     given, budget = recipe.segmentation, recipe.learner.pixel_budget
     if budget is None or given.scale or given.object_size:
         return given
-    largest = max((2 * recipe.learner.halo + 1) ** 2 // 6, 100)
-    size = min(max(round(_PATCHES_PER_OBJECT * scene.estimated_pixels / budget), _SMALLEST_OBJECTS), largest)
+    size = min(max(round(_PATCHES_PER_OBJECT * scene.estimated_pixels / budget), _SMALLEST_OBJECTS), _LARGEST_OBJECTS)
     return given.model_copy(update={"object_size": size})
 
 

@@ -147,7 +147,7 @@ def _rate(settings: Network, done: float) -> float:
 
 def _loss(scores: torch.Tensor, targets: Array, weights: torch.Tensor, focal: bool) -> torch.Tensor:
     labelled = np.flatnonzero(targets != IGNORED)
-    truth = torch.from_numpy(targets.ravel()[labelled]).to(scores.device)
+    truth = torch.from_numpy(targets.ravel()[labelled]).to(scores.device, torch.int64)
     surprise = nn.functional.cross_entropy(
         scores.movedim(1, -1).flatten(0, -2)[labelled].float(), truth, reduction="none"
     )
