@@ -10,6 +10,7 @@ from cropmap.features.feature_set import FeatureSet
 from cropmap.learners.base import Classifier
 from cropmap.mapping.mappers import Mapper, PixelMapper
 from cropmap.mapping.sampled_objects import sample_objects
+from cropmap.mapping.sharpening import SharpenedMapper
 from cropmap.objects.feature_set import ObjectFeatures
 from cropmap.objects.hierarchy import Segments
 from cropmap.objects.measuring import Batch, measure, plan_batches
@@ -60,15 +61,15 @@ class Member:
             assert isinstance(self.features, FeatureSet)
             return PixelMapper(self.recipe, self.features, self.classifier)
         ids = np.arange(1, self.zones.count + 1) if wanted is None else wanted[wanted > 0]
-        mapper = ObjectMapper(self.zones, ids, self.classes)
+        mapper, answers = ObjectMapper(self.zones, ids, self.classes), None
         if isinstance(self.features, ObjectFeatures):
             _classify(scene, self.features, self.classifier, ids, mapper, runner)
         elif self.recipe.learner.pixel_budget is None:
             _pool(scene, PixelMapper(self.recipe, self.features, self.classifier), mapper, runner)
         else:
-            _sample(scene, PixelMapper(self.recipe, self.features, self.classifier), ids, mapper, runner)
+            answers = _sample(scene, PixelMapper(self.recipe, self.features, self.classifier), ids, mapper, runner)
         mapper.normalise()
-        return mapper
+        return mapper if answers is None or self.recipe.pool else SharpenedMapper.learn(mapper, scene, answers, runner)
 
 
 def _classify(
@@ -85,12 +86,15 @@ def _classify(
         into.add(*found)
 
 
-def _sample(scene: Scene, pixels: PixelMapper, ids: Array, into: ObjectMapper, runner: Runner) -> None:
+def _sample(scene: Scene, pixels: PixelMapper, ids: Array, into: ObjectMapper, runner: Runner) -> Array:
     assert isinstance(into.zones, Segments)
     batches = plan_batches(scene, into.zones, ids)
     sample = partial(sample_objects, scene, pixels, into.zones, into.zones.mean_size)
-    for batch, sums in zip(batches, runner.map("Classifying objects", sample, batches), strict=True):
+    answers = []
+    for batch, (sums, asked) in zip(batches, runner.map("Classifying objects", sample, batches), strict=True):
         into.add(batch.ids, sums)
+        answers.append(asked)
+    return np.concatenate(answers, axis=1)
 
 
 def _pool(scene: Scene, pixels: PixelMapper, into: ObjectMapper, runner: Runner) -> None:

@@ -44,18 +44,26 @@ class MapJob:
     trained_here: bool
 
 
-def require_objects_for_polygons(recipe: Recipe, polygons: bool) -> None:
+def recipe_for_outputs(recipe: Recipe, polygons: bool) -> Recipe:
+    """Outlines need one class for each whole object."""
     if polygons and recipe.unit == "pixel" and not recipe.segments:
         raise CropmapError(
             f"--polygons writes objects, but the method '{recipe.name}' classifies single pixels. "
             "Train with --method obia-rf, or add --set pool=true."
         )
+    return recipe.model_copy(update={"pool": True}) if polygons and recipe.unit == "pixel" else recipe
 
 
 def write_map(job: MapJob, scratch: Path, folder: Path, runner: Runner) -> PredictResult:
     """Stage the files in `scratch`; the result names them as they will be in `folder`."""
     manifest, scene = job.model.manifest, job.scene
-    member = Member(manifest.recipe, manifest.features, job.model.classifier, len(manifest.trained), job.zones)
+    member = Member(
+        recipe_for_outputs(manifest.recipe, job.polygons),
+        manifest.features,
+        job.model.classifier,
+        len(manifest.trained),
+        job.zones,
+    )
     own = member.mapper(job.working, runner)
     mapper = own if job.working.grid == scene.grid else ResizingMapper(own, job.working, scene.grid)
     mapped = map_scene(scene, manifest, mapper, job.parcels, scratch / MAP, scratch / CONFIDENCE, runner)

@@ -16,7 +16,7 @@ from cropmap.scene.finding import Images
 from cropmap.scene.scene import Scene
 from cropmap.tiles.runner import Runner
 from cropmap.workflows.imagery import input_files, open_images
-from cropmap.workflows.map_outputs import MapJob, require_objects_for_polygons, write_map
+from cropmap.workflows.map_outputs import MapJob, recipe_for_outputs, write_map
 from cropmap.workflows.options import ImageryOptions, PredictOptions, pick, read_parcels, refuse_unknown
 from cropmap.workflows.results import PredictResult
 from cropmap.workflows.run_folder import ACCURACY, MAP, MODEL, RUN, Folder, run_folder
@@ -44,7 +44,7 @@ def predict(
 
 def _prepare(model: Model, scene: Scene, options: PredictOptions, scratch: Path, runner: Runner) -> MapJob:
     manifest, polygons = model.manifest, options.get("polygons", False)
-    require_objects_for_polygons(manifest.recipe, polygons)
+    recipe = recipe_for_outputs(manifest.recipe, polygons)
     grid, conversions = working_grid(scene, manifest)
     working = scene.on(grid)
     parcel_job = None
@@ -54,7 +54,7 @@ def _prepare(model: Model, scene: Scene, options: PredictOptions, scratch: Path,
         working, manifest.recipe, Parcels(parcels.shapes, grid) if parcels and conversions else parcels
     )
     levels = []
-    if (objects := manifest.objects) and (polygons or manifest.recipe.maps_by_object(working)):
+    if (objects := manifest.objects) and recipe.maps_by_object(working):
         hierarchy = build_hierarchy(working, objects.segmenter, objects.scale, objects.ceiling, scratch, runner)
         levels.append(zones := Segments(hierarchy, objects.scale))
     return MapJob(

@@ -21,7 +21,7 @@ from cropmap.scene.finding import Images
 from cropmap.scene.scene import Scene
 from cropmap.tiles.runner import Runner
 from cropmap.workflows.imagery import input_files, open_images
-from cropmap.workflows.map_outputs import require_objects_for_polygons
+from cropmap.workflows.map_outputs import recipe_for_outputs
 from cropmap.workflows.options import ImageryOptions, TrainOptions, checked_seed, pick, read_parcels, refuse_unknown
 from cropmap.workflows.results import TrainResult
 from cropmap.workflows.run_folder import ACCURACY, CHECKPOINTS, MODEL, REPORT, Folder, run_folder
@@ -59,9 +59,7 @@ def training_run(
         inputs = input_files(scene, options, labels)
         with run_folder(out, options.get("overwrite", False), inputs) as scratch:
             job = _prepare(scene, labels, options, Path(out) / CHECKPOINTS, runner)
-            require_objects_for_polygons(job.recipe, polygons)
-            if polygons and job.recipe.unit == "pixel":
-                job = replace(job, recipe=job.recipe.model_copy(update={"pool": True}))
+            job = replace(job, recipe=recipe_for_outputs(job.recipe, polygons))
             fitted = fit_model(job, scratch, runner)
             save_model(fitted.model, scratch / MODEL)
             (scratch / ACCURACY).write_text(fitted.model.manifest.evidence.accuracy.model_dump_json(indent=1), "utf-8")
