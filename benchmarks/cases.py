@@ -2,17 +2,19 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import geopandas
 import numpy as np
 import rasterio
 from measuring import COST_HEADINGS, CROPMAP, DATA, Case, create_raster, run
 
+STAND_IN_CRS = "EPSG:32633"
 METHODS = {"beet-uav": ("unet", "forest", "obia-rf")}
 USUAL_METHODS = ("forest", "svm", "max-likelihood", "obia-rf")
 
 
-def whole_jobs(folder):
+def whole_jobs(folder, names=None):
     yield (
         "Case",
         "Tool",
@@ -23,7 +25,7 @@ def whole_jobs(folder):
         "Mapping alone: CPU, s",
         "Peak MB",
     )
-    for case in (Case(path.name) for path in sorted((DATA / "cases").iterdir())):
+    for case in map(Case, names or sorted(path.name for path in (DATA / "cases").iterdir())):
         if shutil.which("otbcli_ImageClassifier"):
             yield _row(case, "Orfeo ToolBox", folder / case.name, "", *_orfeo(case, folder / case.name))
         for method in METHODS.get(case.name, USUAL_METHODS):
@@ -50,20 +52,21 @@ def _row(case, tool, out, reported, whole, mapping):
 def _orfeo(case, out):
     """A depth-25 forest and a majority filter. The stack and the whole-number classes that it needs are not timed."""
     out.mkdir()
-    image, labels, model = case.images[0], out / "labels.shp", out / "forest.txt"
-    if len(case.images) > 1:
-        with (
-            case.open() as scene,
-            create_raster(image := out / "stack.tif", scene.grid, len(scene.bands), "float32") as file,
-        ):
-            file.write(np.nan_to_num(scene.read(scene.grid.window)))
+    image, labels, model = out / "stack.tif", out / "labels.shp", out / "forest.txt"
+    with case.open() as scene:
+        # OTB finds an unnamed coordinate system different from itself, so both inputs get a stand-in.
+        crs, grid = scene.grid.crs, replace(scene.grid, crs=STAND_IN_CRS)
+        with create_raster(image, grid, len(scene.bands), "float32", interleave="band") as file:
+            file.write(np.nan_to_num(scene.read(grid.window)))
     codes = {name: code for code, name in enumerate(case.classes, 1)}
-    with rasterio.open(image) as file:
-        fields = geopandas.read_file(case.labels).to_crs(file.crs)
+    fields = geopandas.read_file(case.labels).to_crs(crs).set_crs(STAND_IN_CRS, allow_override=True)
     fields.assign(code=fields["class"].map(codes).astype("int32")).to_file(labels)
     (out / "areas.csv").write_text("value,class\n" + "".join(f"{code},{name}\n" for name, code in codes.items()))
     forest = ["-sample.vfn", "code", "-classifier", "rf", "-classifier.rf.max", "25"]
     training = run("otbcli_TrainImagesClassifier", "-io.il", image, "-io.vd", labels, *forest, "-io.out", model)
     mapping = run("otbcli_ImageClassifier", "-in", image, "-model", model, "-out", out / "raw.tif", "uint8")
     majority = ["-io.in", out / "raw.tif", "-io.out", out / "map.tif", "uint8", "-ip.radius", "2"]
-    return training + mapping + run("otbcli_ClassificationMapRegularization", *majority), mapping
+    smoothing = run("otbcli_ClassificationMapRegularization", *majority)
+    with rasterio.open(out / "map.tif", "r+") as file:
+        file.crs = crs
+    return training + mapping + smoothing, mapping

@@ -79,3 +79,9 @@ def test_an_ambiguous_class_field_lists_the_candidates(scene, tmp_path):
     with pytest.raises(CropmapError, match=r"kind \(maize and rye\); owner"):
         read_labels(path, scene.grid)
     assert pixels(scene, path, class_field="KIND", where="owner = 'south'") == {"rye": 30}
+
+
+def test_a_polygon_that_cannot_be_projected_is_dropped_and_counted(scene, tmp_path):
+    shapes = [*geopandas.GeoSeries(BOXES, crs=32633).to_crs(4326), shapely.box(15, 95, 16, 96)]
+    found = census(scene, write_labels(tmp_path / "a.gpkg", shapes, "aba", crs=4326))
+    assert [(count.pixels, count.dropped_fields) for count in found.classes] == [(20, 1), (30, 0)]

@@ -56,11 +56,12 @@ class Shapes:
             )
         # QGIS shows an image without georeferencing below the x axis, so shapes drawn on it have negative y.
         flip = -1 if grid.transform.is_identity and sum(shapely.total_bounds(self.geometries)[1::2]) < 0 else 1
-        placed = shapely.transform(
-            self.geometries, lambda xy: np.column_stack(grid.to_pixels(xy[:, 0], flip * xy[:, 1], self.crs))
-        )
-        points, owners = shapely.get_coordinates(placed, return_index=True)
-        placed[owners[~np.isfinite(points).all(axis=1)]] = None
+        points, owners = shapely.get_coordinates(self.geometries, return_index=True)
+        points = np.column_stack(grid.to_pixels(points[:, 0], flip * points[:, 1], self.crs))
+        lost = ~np.isfinite(points).all(axis=1)
+        points[lost] = 0
+        placed = shapely.set_coordinates(self.geometries.copy(), points)
+        placed[owners[lost]] = None
         broken = ~shapely.is_valid(placed)
         placed[broken] = shapely.make_valid(placed[broken])
         return placed
