@@ -79,7 +79,7 @@ def test_every_added_module_receives_gradient_and_changes_the_output(modules):
                 assert not torch.allclose(before, before := scores()), name
 
 
-@pytest.mark.parametrize(("network", "patch"), itertools.product(["lcnet-27", "lcnet-13"], [3, 9]))
+@pytest.mark.parametrize(("network", "patch"), [*itertools.product(["lcnet-27", "lcnet-13"], [3, 9])])
 def test_lcnets_end_in_maps_of_six_by_six(network, patch):
     built = layers(network=network, patch=patch)
     assert built.backbone[:-3](torch.zeros(1, 5, *[int(network[-2:])] * 2)).shape == (1, 64, 6, 6)
