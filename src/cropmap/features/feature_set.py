@@ -1,7 +1,7 @@
 """A list of features and the code that computes them, for training and prediction alike."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Literal, Self
 
 import numpy as np
@@ -58,6 +58,11 @@ class FeatureSet(BaseModel):
             if not (feature.statistic in (None, *MOMENTS) or (textured and 1 <= feature.radius <= texture.MAX_RADIUS)):
                 raise ValueError(f"'{feature.name}' is not a known feature")
         return self
+
+    @classmethod
+    def of_layers(cls, bands: Sequence[str], layers: Sequence[str]) -> Self:
+        """Each pixel's own values, with no window around it."""
+        return cls(bands=tuple(bands), features=tuple(Feature(source=layer) for layer in layers))
 
     def __len__(self) -> int:
         return len(self.features)

@@ -6,7 +6,7 @@ import numpy as np
 
 from cropmap.arrays import rows_by_key
 from cropmap.features.catalogue import Catalogue
-from cropmap.features.feature_set import Feature, FeatureSet
+from cropmap.features.feature_set import FeatureSet
 from cropmap.labels.samples import Samples
 from cropmap.learners.training_set import features_at
 from cropmap.mapping.model import Imagery, Signatures
@@ -38,7 +38,7 @@ def signatures(scene: Scene, samples: Samples, names: Sequence[str], runner: Run
     # With an offset in doubt, the map is sound but the indices' values are not.
     indices = [] if scene.unsure_of_offset else Catalogue(scene).available(_INDICES_SHOWN)
     indices = [index for index in indices if index not in bands]
-    layers = FeatureSet(bands=scene.bands, features=tuple(Feature(source=layer) for layer in bands + indices))
+    layers = FeatureSet.of_layers(scene.bands, bands + indices)
     table = features_at(scene, layers, samples, runner)
     percentiles = (np.percentile(table[:, own], [5, 25, 50, 75, 95], axis=1) for own in rows_by_key(samples.classes))
     return Signatures(

@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 
 from cropmap.arrays import Array, rows_by_key
 from cropmap.features.catalogue import spread_over
-from cropmap.features.feature_set import Feature, FeatureSet
+from cropmap.features.feature_set import FeatureSet
 from cropmap.labels.samples import Samples
 from cropmap.learners.training_set import features_at
 from cropmap.scene.scene import Scene
@@ -41,7 +41,7 @@ def _real_fields(scene: Scene, samples: Samples, runner: Runner) -> Array:
     each = max(_SAMPLES_FOR_MEANS // len(labels), 1)
     few = [own[:: -(-len(own) // each)] for own in labels]
     bands = spread_over(scene.bands, _BANDS_FOR_MEANS)
-    plain = FeatureSet(bands=tuple(bands), features=tuple(Feature(source=band) for band in bands))
+    plain = FeatureSet.of_layers(bands, bands)
     table = features_at(scene, plain, samples[np.concatenate(few)], runner).astype(float)
     sizes = np.array([len(own) for own in few])
     means = (np.add.reduceat(table, np.cumsum(sizes) - sizes, axis=1) / sizes).T / np.maximum(table.std(axis=1), 1e-12)

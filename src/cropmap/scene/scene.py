@@ -100,15 +100,13 @@ class Scene:
     @cached_property
     def estimated_pixels(self) -> int:
         """About how many pixels have data."""
-        layer = next(layer for band in self.bands for layer in self.layers(band))
         inside = self.boundary.area / self.boundary.envelope.area if self.boundary else 1
-        return round(self.grid.window.size * inside * np.isfinite(layer.raster.probe[layer.index]).mean())
+        return round(self.grid.window.size * inside * np.isfinite(self._first_probe).mean())
 
     @cached_property
     def fingerprint(self) -> str:
         """Of the first file's pixels, whatever its name, and whatever part of it is used."""
-        layer = next(layer for band in self.bands for layer in self.layers(band))
-        return hashlib.sha256(np.nan_to_num(layer.raster.probe[layer.index]).tobytes()).hexdigest()[:16]
+        return hashlib.sha256(np.nan_to_num(self._first_probe).tobytes()).hexdigest()[:16]
 
     @property
     def days(self) -> tuple[date, ...]:
@@ -136,6 +134,11 @@ class Scene:
                 )
         files = listing((raster.name for raster in self.rasters), 3)
         return CropmapError(f"No pixel of {files} is clear and has data in every band, so there is nothing to work on.")
+
+    @property
+    def _first_probe(self) -> Array:
+        layer = next(layer for band in self.bands for layer in self.layers(band))
+        return layer.raster.probe[layer.index]
 
     def _sample(self, bands: Sequence[str]) -> Array:
         parts = [np.empty((len(bands), 0), np.float32)]
