@@ -9,11 +9,11 @@ from measuring import COST_HEADINGS, CROPMAP, Case, cpu_seconds, run
 from sklearn.metrics import f1_score
 
 from cropmap.labels.labels import read_labels
-from cropmap.labels.samples import draw_samples
+from cropmap.labels.samples import Samples, draw_samples
 from cropmap.learners.nets import patches
 from cropmap.learners.nets.devices import mixed_precision, placed
 from cropmap.learners.training_set import gather
-from cropmap.mapping.mappers import PixelMapper, classes_at
+from cropmap.mapping.mappers import PixelMapper, probabilities_at
 from cropmap.mapping.model_file import load_model
 from cropmap.recipes.loading import load_recipe
 from cropmap.tiles.runner import Runner
@@ -56,9 +56,10 @@ def against_every_pixel(case, out):
     )
     weights = np.repeat([len(own) / n for own, n in zip(members, PIXELS_PER_CLASS, strict=True)], PIXELS_PER_CLASS)
     model = load_model(out / "model.cropmap")
-    mapper = PixelMapper(model.manifest.recipe, model.manifest.features, model.classifier)
+    mapper = PixelMapper(model.manifest.recipe, model.manifest.members[0].features, model.classifiers[0])
     with case.open() as scene:
-        exact = classes_at(scene, [mapper], 0 * chosen, *np.divmod(chosen, truth.shape[1]), Runner()) + 1
+        pixels = Samples(*np.divmod(chosen, truth.shape[1]), 0 * chosen, chosen, weights)
+        exact = probabilities_at(scene, [mapper], 0 * chosen, pixels, len(members), Runner()).argmax(axis=0) + 1
         rows, cols = np.mgrid[:32, :32].reshape(2, -1) + np.array(truth.shape)[:, None] // 2
         each = cpu_seconds(lambda: mapper.read_and_predict_at(scene, rows, cols), 2) / len(rows)
     scores = [

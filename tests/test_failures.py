@@ -60,7 +60,7 @@ def test_a_truncated_image_is_named(farm, run, refused, tmp_path):
         (["--bands", "red,nir"], "gives 2 names, but there are 5 bands"),
         (["--sensor", "spot"], "no sensor preset 'spot'"),
         (["--class-field", "crop"], "no field 'crop'"),
-        (["--polygons"], "classifies single pixels"),
+        (["--min-area", "3 acres"], "takes square metres"),
         (["--object-size", "50"], "does not segment the image"),
         (["--method", "obia-rf", "--object-size", "50", "--segment-scale", "9"], "Give only one"),
         (["--method", "obia-rf", "--segment-scale", "-1"], "greater than 0"),

@@ -129,10 +129,12 @@ def test_class_names_stay_text_in_the_report_and_the_table(farm, tmp_path):
     assert set(read_areas(result.folder)) == {"<b>x</b>", "'=1+1", "小麦"}
 
 
-@pytest.mark.parametrize(("metres", "across", "method"), [(0.02, 8, "unet"), (0.02, 4, "forest"), (10, 8, "forest")])
-def test_auto_picks_the_network_for_fine_pixels_with_enough_labels(tmp_path, metres, across, method):
+@pytest.mark.parametrize(
+    ("metres", "across", "method"), [(0.02, 8, "unet"), (0.02, 4, "context-forest"), (10, 8, "context-forest")]
+)
+def test_auto_tries_the_network_for_fine_pixels_with_enough_labels(tmp_path, metres, across, method):
     farm = make_farm(tmp_path, across, side=26, transform=TRANSFORM @ Affine.scale(metres / 10))
-    assert cropmap.inspect(farm.image, labels=farm.labels).method == method
+    assert cropmap.inspect(farm.image, labels=farm.labels).members[0] == method
 
 
 def test_objects_carry_the_maps_class_and_confidence(farm, tmp_path):

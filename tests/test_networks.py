@@ -145,7 +145,7 @@ def test_an_interrupted_run_resumes_to_the_very_same_model(farm, tmp_path):
         cropmap.train(farm.image, out=tmp_path / "run", progress=interrupt, **options)
     resumed = cropmap.train(farm.image, out=tmp_path / "run", progress=lambda *tick: ticks.append(tick), **options)
     assert next(done for stage, done, _ in ticks if stage.startswith("Training") and done) > 0.5
-    np.testing.assert_equal(*(dict(load_model(own.model).classifier.arrays) for own in (unbroken, resumed)))
+    np.testing.assert_equal(*(dict(load_model(own.model).classifiers[0].arrays) for own in (unbroken, resumed)))
     assert not (tmp_path / "run/.checkpoints").exists()
 
 
@@ -160,7 +160,7 @@ def test_early_stopping_keeps_the_best_weights_where_there_is_nothing_to_learn(f
         "schedule": "constant",
     }
     run = cropmap.train(farm.image, labels=labels, method="lcnet-13", settings=settings, out=tmp_path / "run")
-    training, checks = load_model(run.model).manifest.evidence.tuning
+    training, _, checks, _ = load_model(run.model).manifest.evidence.tuning
     assert checks.marks == [checks.x[np.argmin(checks.y)]] == [training.x[-1] - 40]
     assert "Loss on the fields set aside" in run.report.read_text(encoding="utf-8")
 

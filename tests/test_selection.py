@@ -69,7 +69,7 @@ def test_select_writes_curves_and_a_recipe_that_classifies(padded_farm, tmp_path
         assert {row["variant"] for row in csv.DictReader(file)} == set(SELECTORS)
     assert result.report.read_text(encoding="utf-8").count("<polyline") == 4
     run = cropmap.classify(image, labels=farm.labels, method=result.recipe, out=tmp_path / "run", quick=True)
-    assert set(load_model(run.model).manifest.features.names) == set(result.selectors[0].features)
+    assert set(load_model(run.model).manifest.members[0].features.names) == set(result.selectors[0].features)
     assert farm.agreement(run.map) > 0.9
 
 
@@ -80,7 +80,7 @@ def test_prediction_needs_only_the_bands_of_the_features_kept(padded_farm, tmp_p
     run = cropmap.classify(
         image, labels=farm.labels, method=method, settings=settings, out=tmp_path / "run", quick=True
     )
-    assert len(load_model(run.model).manifest.features) == 3
+    assert len(load_model(run.model).manifest.members[0].features) == 3
     np.testing.assert_array_equal(
         read_raster(cropmap.predict(run.model, farm.image, out=tmp_path / "again").map), read_raster(run.map)
     )

@@ -7,11 +7,13 @@ from cropmap.errors import CropmapError
 from cropmap.version import __version__
 
 if TYPE_CHECKING:
+    from cropmap.workflows.assess import assess
     from cropmap.workflows.classify import classify
     from cropmap.workflows.demo import demo
     from cropmap.workflows.inspect import inspect
     from cropmap.workflows.methods import methods
     from cropmap.workflows.predict import predict
+    from cropmap.workflows.sample import sample
     from cropmap.workflows.search import search
     from cropmap.workflows.segment import segment
     from cropmap.workflows.select import select
@@ -21,11 +23,13 @@ if TYPE_CHECKING:
 __all__ = [
     "CropmapError",
     "__version__",
+    "assess",
     "classify",
     "demo",
     "inspect",
     "methods",
     "predict",
+    "sample",
     "search",
     "segment",
     "select",

@@ -9,23 +9,28 @@ import typer
 
 import cropmap
 from cropmap.cli.options import (
+    DESIGN,
     DEVICE,
     EFFORT,
     ENCODING,
     IMAGERY,
     LABELS,
     METHOD,
+    MIN_AREA,
     OBJECTS,
     PARCELS,
     POLYGONS,
     RECIPE,
     RUNNING,
+    SAMPLING,
     SEARCH,
+    SEED,
     TESTING,
     Images,
     Labels,
     OptionalLabels,
     Out,
+    Run,
     with_options,
 )
 
@@ -73,7 +78,7 @@ def demo(out: Out = Path("cropmap-demo"), **options: Any) -> None:
 
 
 @app.command()
-@with_options(IMAGERY, LABELS, TESTING, METHOD, EFFORT, RECIPE, OBJECTS, PARCELS, POLYGONS, RUNNING, DEVICE)
+@with_options(IMAGERY, LABELS, TESTING, METHOD, EFFORT, RECIPE, OBJECTS, PARCELS, POLYGONS, MIN_AREA, RUNNING, DEVICE)
 def classify(images: Images, labels: Labels, out: Out, **options: Any) -> None:
     """Train, measure the accuracy, map and report: the main job."""
     _run("classify", images, labels=labels, out=out, **options)
@@ -81,20 +86,20 @@ def classify(images: Images, labels: Labels, out: Out, **options: Any) -> None:
 
 @app.command()
 @with_options(IMAGERY, LABELS, TESTING, METHOD, EFFORT, RECIPE, OBJECTS, PARCELS, RUNNING, DEVICE)
-def train(images: Images, labels: Labels, out: Out, **options: Any) -> None:
-    """Fit a model and measure its accuracy, without mapping."""
+def train(images: Images, out: Out, labels: OptionalLabels = None, **options: Any) -> None:
+    """Fit a model and measure its accuracy: on a scene with --labels, or on a folder of chips for each class."""
     _run("train", images, labels=labels, out=out, **options)
 
 
 @app.command()
-@with_options(IMAGERY, PARCELS, ENCODING, POLYGONS, RUNNING, DEVICE)
+@with_options(IMAGERY, PARCELS, ENCODING, POLYGONS, MIN_AREA, RUNNING, DEVICE)
 def predict(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model.cropmap file, or the folder that holds it.")],
     images: Images,
     out: Out,
     **options: Any,
 ) -> None:
-    """Map an image with a saved model."""
+    """Map an image, or classify a folder of chips, with a saved model."""
     _run("predict", model, images, out=out, **options)
 
 
@@ -121,6 +126,24 @@ def stack(
 def select(images: Images, labels: Labels, out: Out, **options: Any) -> None:
     """Compare four feature selectors, and write a recipe with the best subset."""
     _run("select", images, labels=labels, out=out, **options)
+
+
+@app.command()
+@with_options(SAMPLING, SEED, RUNNING)
+def sample(
+    run: Run,
+    out: Annotated[Path, typer.Option("--out", "-o", metavar="FILE.gpkg", help="The points to write.")],
+    **options: Any,
+) -> None:
+    """Draw random points of a map to check in the field, for areas with a margin of error."""
+    _run("sample", run, out=out, **options)
+
+
+@app.command()
+@with_options(LABELS, DESIGN, RUNNING)
+def assess(run: Run, labels: Labels, out: Out, **options: Any) -> None:
+    """Measure any map's accuracy, and with a filled-in sample its true areas."""
+    _run("assess", run, labels=labels, out=out, **options)
 
 
 @app.command()
@@ -156,7 +179,7 @@ def methods(name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="A
     from cropmap.cli import display
 
     found = cropmap.methods(name)
-    if name and found[0].recipe:
+    if name:
         typer.echo(found[0].recipe, nl=False)
     else:
         display.show_methods(found)

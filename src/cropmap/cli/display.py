@@ -15,8 +15,11 @@ from cropmap.tiles import runner
 from cropmap.workflows.inspect import Inspection
 from cropmap.workflows.methods import MethodInfo
 from cropmap.workflows.results import (
+    AssessResult,
+    ChipResult,
     PredictResult,
     RunResult,
+    SampleResult,
     SearchResult,
     SegmentResult,
     SelectResult,
@@ -42,7 +45,7 @@ def progress_bars(quiet: bool) -> Iterator[runner.Progress]:
         yield show
 
 
-def show(result: RunResult | StackResult | SearchResult) -> None:
+def show(result: RunResult | StackResult | SearchResult | SampleResult) -> None:
     if isinstance(result, StackResult):
         bands = f"{counted(len(result.bands), 'band')}: {listing(result.bands, 40)}"
         _print(bands, *(f"- {note}" for note in result.notes), "", f"Wrote {result.path}: {describe_grid(result.grid)}")
@@ -52,21 +55,33 @@ def show(result: RunResult | StackResult | SearchResult) -> None:
         _print(
             f"Saved {counted(len(result.items), 'item')}. Give {result.folder} as the image, with the same --boundary."
         )
+    elif isinstance(result, SampleResult):
+        _print_table(
+            ["Mapped as", "Share", "Points"], ([s.name, percent(s.share), f"{s.points:,}"] for s in result.strata)
+        )
+        _print(
+            f"Fill in the class of each point in {result.path}, then give that file to `cropmap assess` as --labels."
+        )
     else:
         _show_run(result)
 
 
 def _show_run(result: RunResult) -> None:
     columns: dict[str, list[str]] = {}
-    if isinstance(result, PredictResult):
-        total = sum(area.pixels for area in result.areas)
-        columns["Class"] = [area.name for area in result.areas]
-        if result.areas[0].hectares is None:
-            columns["Pixels"] = [f"{area.pixels:,}" for area in result.areas]
+    if isinstance(result, PredictResult | AssessResult):
+        areas, total = result.areas, sum(area.size for area in result.areas)
+        columns["Class"] = [area.name for area in areas]
+        if areas[0].hectares is None:
+            columns["Pixels"] = [f"{area.pixels:,}" for area in areas]
         else:
-            largest = max(area.hectares or 0 for area in result.areas)
-            columns["Hectares"] = [hectares(area.hectares or 0, largest) for area in result.areas]
-        columns["Share"] = [percent(area.pixels / total) for area in result.areas]
+            columns["Hectares"] = [hectares(area.size, total) for area in areas]
+        columns["Share"] = [percent(area.size / total) for area in areas]
+        if estimates := [area.estimate for area in areas if area.estimate]:
+            columns["Estimated, 95%"] = [
+                f"{hectares(e.value, total)} +/- {hectares(e.margin, total)}" for e in estimates
+            ]
+    if isinstance(result, ChipResult):
+        columns["Class"], columns["Chips"] = list(result.counts), [f"{count:,}" for count in result.counts.values()]
     if isinstance(result, SegmentResult):
         columns["Scale"] = [f"{level.scale:g}" for level in result.levels]
         columns["Objects"] = [f"{level.objects:,}" for level in result.levels]
@@ -77,17 +92,18 @@ def _show_run(result: RunResult) -> None:
         columns["Features"] = [str(found.count) for found in result.selectors]
         columns["Kappa"] = [f"{found.kappa:.3f}" for found in result.selectors]
         lines += [f"Kept: {', '.join(result.selectors[0].features)}", f"Classify with --method {result.recipe}"]
-    if isinstance(result, TrainResult):
-        accuracy = result.accuracy
-        classes = [entry for entry in accuracy.classes if entry.value]
-        columns["Class"] = [entry.name for entry in classes]
+    if isinstance(result, TrainResult | AssessResult | ChipResult) and (accuracy := result.accuracy):
+        by_name = {entry.name: entry for entry in accuracy.classes}
+        classes = [by_name[name] for name in columns.setdefault("Class", list(by_name))]
         columns["User's"] = [percent(entry.users_accuracy) for entry in classes]
         columns["Producer's"] = [percent(entry.producers_accuracy) for entry in classes]
-        if accuracy.kappa is not None:
+        if accuracy.overall_accuracy is not None:
+            ends = accuracy.intervals.get("overall_accuracy")
             lines.append(
-                f"Overall accuracy {percent(accuracy.overall_accuracy)}, "
-                f"balanced {percent(accuracy.balanced_accuracy)}, "
-                f"kappa {accuracy.kappa:.2f}, macro F1 {accuracy.macro_f1:.2f}"
+                f"Overall accuracy {percent(accuracy.overall_accuracy)}"
+                + (f" ({percent(ends[0])} to {percent(ends[1])})" if ends else "")
+                + f", balanced {percent(accuracy.balanced_accuracy)}, macro F1 {accuracy.macro_f1:.2f}"
+                + ("" if accuracy.kappa is None else f", kappa {accuracy.kappa:.2f}")
             )
         lines += filter(None, [accuracy.validation.description, accuracy.validation.caution])
     _print_table(list(columns), zip(*columns.values(), strict=True))
@@ -113,7 +129,7 @@ def show_inspection(inspection: Inspection) -> None:
     if inspection.classes:
         counts = ([c.name, f"{c.fields:,}", f"{c.pixels:,}", f"{c.dropped_fields:,}"] for c in inspection.classes)
         _print_table(["Class", "Usable labels", "Pixels", "Dropped labels"], counts)
-        _print(f"The default method would be {inspection.method}.")
+        _print(f"The default method would try {listing(inspection.members, 99)}.")
     _print(*(f"- {note}" for note in inspection.notes))
 
 

@@ -16,6 +16,7 @@ Images = Annotated[
 ]
 Out = Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="The folder for the results.")]
 _LABELS = typer.Option("--labels", metavar="FILE", help="Polygons, points or a raster with the known classes.")
+Run = Annotated[Path, typer.Argument(metavar="RUN|MAP", help="A run's folder, or any raster of classes.")]
 Labels = Annotated[Path, _LABELS]
 OptionalLabels = Annotated[Path | None, _LABELS]
 
@@ -48,12 +49,13 @@ LABELS = [
     *ENCODING,
 ]
 TESTING = [
-    _option("Labels", "test_labels", Path, "FILE", "Measure accuracy on these instead of cross-validating."),
+    _option("Labels", "test_labels", Path, "FILE", "Measure accuracy on these, or on a folder of chips, instead."),
     _option("Labels", "test_layer", str, "NAME", "Their layer, where the file has several."),
 ]
 METHOD = [_option("Method", "method", str, "NAME|FILE", "One of `cropmap methods`, or your own recipe.")]
+SEED = [_option("Method", "seed", int, "N", "The same seed gives the same result.", 0)]
 EFFORT = [
-    _option("Method", "seed", int, "N", "The same seed gives the same result.", 0),
+    *SEED,
     _option("Method", "quick", bool, "", "A smaller effort, for a first look.", False),
 ]
 RECIPE = [
@@ -68,13 +70,21 @@ PARCELS = [
     _option("Results", "parcels", Path, "FILE", "Your fields or districts, to get each one's crops and hectares."),
     _option("Results", "parcel_layer", str, "NAME", "The layer of the parcels, where their file has several."),
 ]
-POLYGONS = [_option("Results", "polygons", bool, "", "Also write the objects' outlines and features.", False)]
+POLYGONS = [
+    _option("Results", "polygons", bool, "", "Also write polygons: objects with their features, or patches.", False)
+]
+MIN_AREA = [_option("Results", "min_area", str, "AREA", "Merge smaller patches: square metres, or 0.5ha or 20px.")]
 RUNNING = [
     _option("Running", "workers", int, "N", "Cores to use; all by default. The result does not depend on it."),
     _option("Running", "overwrite", bool, "", "Replace the run in the output folder.", False),
     _option("Running", "quiet", bool, "", "Print nothing but errors.", False),
 ]
 DEVICE = [_option("Running", "device", str, "NAME", "For networks: cpu, cuda, cuda:1 or mps. The best by default.")]
+SAMPLING = [
+    _option("Sample", "precision", float, "POINTS", "The wanted 95% margin, in percentage points; 3 by default."),
+    _option("Sample", "count", int, "N", "The number of points, in place of --precision."),
+]
+DESIGN = [_option("Labels", "design", str, "NAME", "How an outside sample was drawn: simple-random or stratified.")]
 SEARCH = [
     _option("Search", "collection", str, "NAMES", "The catalogue's collections; sentinel-2-l2a by default."),
     _option("Search", "max_cloud", float, "PERCENT", "Leave out items with more cloud than this."),

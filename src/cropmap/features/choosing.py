@@ -34,15 +34,22 @@ def choose_features(
     catalogue = Catalogue(scene)
     names = [name.strip().casefold() for name in wanted]
     sources: list[str] = []
+    spectrum: tuple[str, ...] = ()
     for name in names:
         if name == "bands":
             sources += scene.bands
+        elif name == "spectrum":
+            spectrum = tuple(filter(vocabulary.is_reflective, scene.bands))
+            spectrum = spectrum if len(spectrum) > 1 else ()
+            sources += [band for band in scene.bands if band not in spectrum]
         elif name in SETS:
             sources += catalogue.available(SETS[name])
         elif name not in ("context", "texture", *texture.STATISTICS) or name in scene.bands:
-            sources += catalogue.required(name, ["bands", "context", "texture", *SETS])
+            sources += catalogue.required(name, ["bands", "spectrum", "context", "texture", *SETS])
     sources = list(dict.fromkeys(sources))
     features = [Feature(source=source) for source in sources]
+    features += [Feature(source=band, statistic="relative") for band in spectrum]
+    features += [Feature(source=band, statistic="brightness") for band in spectrum[:1]]
     if "context" in names:
         features += [
             Feature(source=source, statistic=statistic, radius=radius)
@@ -66,6 +73,7 @@ def choose_features(
         formulas=catalogue.formulas,
         greys=greys,
         grey_levels=grey_levels,
+        spectrum=spectrum,
     )
     return everything.with_fewest_bands(), catalogue.notes
 

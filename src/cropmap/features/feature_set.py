@@ -20,6 +20,7 @@ from cropmap.scene.scene import Scene, valid_pixels
 DEFINITIONS_VERSION = 1
 MAX_RADIUS = 128
 MOMENTS = ("mean", "sd")
+SPECTRAL = ("relative", "brightness")
 _MOST_BAND_RANGES = 16
 
 
@@ -34,6 +35,8 @@ class Feature(BaseModel):
     @property
     def name(self) -> str:
         source, period = vocabulary.split(self.source)
+        if self.statistic == "relative":
+            return vocabulary.dated(f"{source}_relative", period)
         name = f"{source}_{self.statistic}_{self.radius}" if self.statistic in MOMENTS else self.statistic or source
         return vocabulary.dated(name, period)
 
@@ -49,13 +52,22 @@ class FeatureSet(BaseModel):
     greys: dict[str, tuple[float, PositiveFloat]] = {}
     """For each layer with texture, the value of grey level 0 and the step to the next."""
     grey_levels: int = Field(default=2, ge=2, le=texture.MAX_LEVELS)
+    spectrum: tuple[str, ...] = ()
+    """The bands whose mean is the brightness."""
 
     @model_validator(mode="after")
     def _is_computable(self) -> Self:
-        self.layers.behind({feature.source for feature in self.features})
+        self.layers.behind({*self.spectrum, *(feature.source for feature in self.features)})
         for feature in self.features:
             textured = feature.statistic in texture.STATISTICS and feature.source in self.greys
-            if not (feature.statistic in (None, *MOMENTS) or (textured and 1 <= feature.radius <= texture.MAX_RADIUS)):
+            spectral = feature.statistic in SPECTRAL and self.spectrum and not feature.radius
+            plain = feature.statistic is None and not feature.radius
+            if not (
+                plain
+                or spectral
+                or feature.statistic in MOMENTS
+                or (textured and 1 <= feature.radius <= texture.MAX_RADIUS)
+            ):
                 raise ValueError(f"'{feature.name}' is not a known feature")
         return self
 
@@ -86,7 +98,10 @@ class FeatureSet(BaseModel):
         names = {"grey": "texture"}
         for run in np.array_split(np.array(bands), _MOST_BAND_RANGES) if len(bands) > 2 * _MOST_BAND_RANGES else ():
             names |= dict.fromkeys(run.tolist(), f"{run[0]} to {run[-1]}")
-        sources = (vocabulary.split(feature.source)[0] for feature in self.features)
+        sources = (
+            "brightness" if feature.statistic == "brightness" else vocabulary.split(feature.source)[0]
+            for feature in self.features
+        )
         return [names.get(source, source) for source in sources]
 
     def keeping(self, names: Collection[str]) -> Self:
@@ -95,8 +110,18 @@ class FeatureSet(BaseModel):
             update={"features": tuple(feature for feature in self.features if feature.name in names)}
         )
 
+    def holds(self, other: "FeatureSet") -> bool:
+        """Whether computing these also gives all of the other's."""
+        alike = other.formulas.items() <= self.formulas.items() and other.spectrum in ((), self.spectrum)
+        textured = other.greys.items() <= self.greys.items() and (
+            not other.greys or self.grey_levels == other.grey_levels
+        )
+        return alike and textured and set(other.features) <= set(self.features)
+
     def with_fewest_bands(self) -> Self:
-        return self.model_copy(update={"bands": self.layers.behind({feature.source for feature in self.features})})
+        spectrum = self.spectrum if any(feature.statistic in SPECTRAL for feature in self.features) else ()
+        needed = self.layers.behind({*spectrum, *(feature.source for feature in self.features)})
+        return self.model_copy(update={"bands": needed, "spectrum": spectrum})
 
     def read(self, scene: Scene, window: Window) -> tuple[Array, Array]:
         return self.compute(scene.read(window.padded(self.halo), self.bands))
@@ -112,6 +137,9 @@ class FeatureSet(BaseModel):
         by_source: dict[str, dict[tuple[int, bool], dict[str, Array]]] = defaultdict(lambda: defaultdict(dict))
         for feature, into in zip(self.features, values, strict=True):
             by_source[feature.source][feature.radius, feature.statistic in MOMENTS][feature.statistic or ""] = into
+        brightness = np.zeros_like(unwanted)
+        for band in self.spectrum:
+            brightness += np.abs(self.layers.compute(band, bands)[core]) / np.float32(len(self.spectrum))
         for source, windows in by_source.items():
             layer = self.layers.compute(source, bands)
             for (radius, moments), wanted in windows.items():
@@ -125,7 +153,10 @@ class FeatureSet(BaseModel):
                     for statistic, into in wanted.items():
                         into[:] = found[texture.STATISTICS.index(statistic)]
                 else:
-                    wanted[""][:] = layer[core]
+                    for statistic, into in wanted.items():
+                        into[:] = brightness if statistic == "brightness" else layer[core]
+                        if statistic == "relative":
+                            into /= np.maximum(brightness, np.float32(1e-20))
         if not valid[core].all():
             np.copyto(values, np.nan, where=~valid[core])
         return values, valid[core]

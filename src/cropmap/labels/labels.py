@@ -41,12 +41,17 @@ class Labels:
     """Positions in the legend."""
     groups: Array | None
     notes: tuple[str, ...]
+    shape_numbers: Array | None = None
+    """The row of its file that each field came from."""
 
 
 def read_labels(
     source: ShapeSource, grid: Grid, layer_option: str = "--layer", **options: Unpack[LabelOptions]
 ) -> Labels:
-    shapes = _read(source, options, layer_option)
+    return labels_from(read_label_shapes(source, grid, layer_option, **options), grid, **options)
+
+
+def labels_from(shapes: Shapes, grid: Grid, **options: Unpack[LabelOptions]) -> Labels:
     group_field = options.get("group_field")
     # A raster has its own legend, even where --class-field is there for the other label file.
     class_field = (None if shapes.numbers else options.get("class_field")) or _find_class_field(shapes, group_field)
@@ -60,7 +65,9 @@ def read_labels(
         if skipped.any()
     ]
     if not kept.any():
-        raise CropmapError(f"The field '{class_field}' of {shapes.name} is empty. Name another with --class-field.")
+        raise CropmapError(
+            f"The field '{class_field}' of {shapes.name} is empty. Fill it in, or name another with --class-field."
+        )
     if (distinct := len(set(names[kept]))) > MAX_CLASSES:
         raise CropmapError(
             f"The field '{class_field}' of {shapes.name} has {distinct:,} different values, so it is probably an id; "
@@ -77,7 +84,15 @@ def read_labels(
     if all(entry.name.isdecimal() for entry in legend) and any(int(entry.name) != entry.value for entry in legend):
         notes.append("The map's values count from 1, since 0 marks nodata. areas.csv gives the class of each.")
     parts, owners = _undissolved(geometries[kept], classes)
-    return Labels(shapes.name, legend, parts, classes[owners], None if groups is None else groups[owners], tuple(notes))
+    return Labels(
+        shapes.name,
+        legend,
+        parts,
+        classes[owners],
+        None if groups is None else groups[owners],
+        tuple(notes),
+        np.flatnonzero(kept)[owners],
+    )
 
 
 def _undissolved(geometries: Array, classes: Array) -> tuple[Array, Array]:
@@ -89,7 +104,9 @@ def _undissolved(geometries: Array, classes: Array) -> tuple[Array, Array]:
     )
 
 
-def _read(source: ShapeSource, options: LabelOptions, layer_option: str) -> Shapes:
+def read_label_shapes(
+    source: ShapeSource, grid: Grid, layer_option: str = "--layer", **options: Unpack[LabelOptions]
+) -> Shapes:
     if hasattr(source, "read_masks"):
         return read_label_raster(source)
     if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in RASTER_SUFFIXES:

@@ -1,6 +1,8 @@
 """Reads a label raster as polygons, so that its regions are fields like any others."""
 
 import itertools
+import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -26,7 +28,7 @@ def read_label_raster(dataset: Any) -> Shapes:
     name = Path(dataset.name).name
     if dataset.count != 1:
         raise CropmapError(f"A label raster has one band of class numbers, but {name} has {dataset.count}.")
-    names = _category_names(dataset)
+    names = category_names(dataset)
     values = _class_values(dataset, name, names)
     regions = rasterio.features.shapes(rasterio.band(dataset, 1), connectivity=8, transform=dataset.transform)
     labelled = ((shape(outline), int(value)) for outline, value in regions if value in values)
@@ -36,14 +38,13 @@ def read_label_raster(dataset: Any) -> Shapes:
     extent = shapely.box(*shapely.total_bounds([polygon for polygon, _ in polygons]))
     polygons = [(part, value) for polygon, value in polygons for part in _cut_background(polygon, extent)]
     titles = {value: names.get(value) or str(value) for value in values}
-    table = dataset.colormap(1) if dataset.colorinterp[0] == ColorInterp.palette else {}
     return Shapes(
         name,
         np.array([polygon for polygon, _ in polygons], object),
         {"class": np.array([titles[value] for _, value in polygons], object)},
         dataset.crs,
         {title: value for value, title in titles.items()},
-        {title: "#" + bytes(table[value][:3]).hex() for value, title in titles.items() if value in table},
+        category_colours(dataset, titles),
     )
 
 
@@ -62,15 +63,26 @@ def _class_values(dataset: Any, name: str, names: dict[int, str]) -> set[int]:
     # Zero is a class only where the raster names it, or has another way to say "unlabelled".
     if not (names.get(0) or has_nodata):
         values.discard(0)
-    return {int(value) for value in values if names.get(value, "").casefold() not in _UNLABELLED}
+    return {int(value) for value in values if not is_unlabelled(names.get(value, ""))}
 
 
-def _category_names(dataset: Any) -> dict[int, str]:
+def is_unlabelled(name: str) -> bool:
+    return name.casefold() in _UNLABELLED
+
+
+def category_colours(dataset: Any, titles: Mapping[int, str]) -> dict[str, str]:
+    table = dataset.colormap(1) if dataset.colorinterp[0] == ColorInterp.palette else {}
+    return {title: "#" + bytes(table[value][:3]).hex() for value, title in titles.items() if value in table}
+
+
+def category_names(dataset: Any) -> dict[int, str]:
     """rasterio has no call for these, but GDAL writes them into a VRT from whichever format holds them."""
     with MemoryFile(ext=".vrt") as file:
         rasterio.shutil.copy(dataset, file.name, driver="VRT")
         categories = ElementTree.fromstring(file.read()).iter("Category")
-    return {value: class_name(category.text) for value, category in enumerate(categories)}
+    # Our own maps keep their names when they are copied without the side file.
+    tagged = {int(key[6:]): class_name(name) for key, name in dataset.tags().items() if re.fullmatch(r"CLASS_\d+", key)}
+    return tagged | {value: class_name(category.text) for value, category in enumerate(categories)}
 
 
 def _cut_background(polygon: shapely.Geometry, extent: shapely.Geometry) -> list[shapely.Geometry]:

@@ -1,5 +1,6 @@
 """Draws labelled pixels from the fields, and counts what could not be used."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import partial
 
@@ -25,6 +26,10 @@ class Samples:
     weights: Array
     """How many labelled pixels each sample stands for."""
 
+    @classmethod
+    def joined(cls, parts: Sequence["Samples"]) -> "Samples":
+        return cls(*(np.concatenate([getattr(part, column.name) for part in parts]) for column in fields(cls)))
+
     def __len__(self) -> int:
         return len(self.rows)
 
@@ -46,6 +51,7 @@ class ClassCount:
 class Census:
     classes: tuple[ClassCount, ...]
     disputed_pixels: int
+    outside_parcels: int = 0
 
     def notes(self, source: str) -> list[str]:
         notes = []
@@ -56,6 +62,8 @@ class Census:
             )
         if self.disputed_pixels:
             notes.append(f"Left out {counted(self.disputed_pixels, 'pixel')} of {source} where classes overlap.")
+        if self.outside_parcels:
+            notes.append(f"Left out {counted(self.outside_parcels, 'label')} outside the parcels.")
         return notes
 
 

@@ -1,14 +1,11 @@
-"""Learners: how classes are fitted to features. To add one, write its module and name it here."""
+"""Learners: how classes are fitted to features. To add one, write its module and name it here or in `tables`."""
 
 from typing import Annotated
 
 from pydantic import Field
 
-from cropmap.learners.forest import Forest
-from cropmap.learners.gaussian import MaxLikelihood
 from cropmap.learners.nets.patch_net import PatchNet
 from cropmap.learners.nets.unet import UNet
-from cropmap.learners.svm import Svm
-from cropmap.learners.tuned_forest import TunedForest
+from cropmap.learners.tables import TableLearner
 
-AnyLearner = Annotated[Forest | TunedForest | Svm | MaxLikelihood | UNet | PatchNet, Field(discriminator="kind")]
+AnyLearner = Annotated[TableLearner | UNet | PatchNet, Field(discriminator="kind")]

@@ -53,6 +53,10 @@ class Classifier(ABC):
     @abstractmethod
     def predict_samples(self, data: TrainingSet, rows: Array) -> Array: ...
 
+    def embed_samples(self, data: TrainingSet) -> Array:
+        """(features, samples): what a head on this classifier sees."""
+        return data.table
+
 
 class TableClassifier(Classifier):
     """A classifier that looks at one pixel's features at a time."""
@@ -90,6 +94,9 @@ class Learner(Settings, ABC):
     def at(self, workplace: Workplace) -> Self:
         return self
 
+    def without_head(self) -> Self:
+        return self
+
     def for_validation(self) -> Self:
         """The learner that the folds fit: the same, or a cheaper one that is no better."""
         return self
@@ -101,6 +108,14 @@ class Learner(Settings, ABC):
     @abstractmethod
     def restore(self, arrays: Arrays, features: int, classes: int) -> Classifier:
         """The classifier for arrays from a file. Raises ValueError where they do not fit together."""
+
+
+def prefixed(prefix: str, arrays: Arrays) -> dict[str, Array]:
+    return {prefix + name: array for name, array in arrays.items()}
+
+
+def under(prefix: str, arrays: Arrays) -> dict[str, Array]:
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
 
 
 def check_arrays(arrays: Arrays, expected: Shapes) -> None:

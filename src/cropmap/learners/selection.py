@@ -35,12 +35,14 @@ class Selection(Settings):
         return selector.order_[: selector.count_]
 
 
-def thinned(data: TrainingSet, rows: Array) -> TrainingSet:
-    """Enough of these rows to rank features by, with every class that they have."""
+def thinned(data: TrainingSet, rows: Array, renumber: bool = True) -> TrainingSet:
+    """Enough of these rows to rank features or fit a head by, with every class that they have."""
     classes = rows_by_key(data.samples.classes[rows])
     steps = [-(-len(own) * len(classes) // _MOST_SAMPLES) if len(rows) > _MOST_SAMPLES else 1 for own in classes]
     kept = rows[np.concatenate([own[::step] for own, step in zip(classes, steps, strict=True)])]
     samples = data.samples[kept]
-    renumbered = np.unique(samples.classes, return_inverse=True)[1]
-    weights = samples.weights * np.array(steps)[renumbered]
-    return TrainingSet(replace(samples, classes=renumbered, weights=weights), data.table.take(kept, axis=1))
+    places = np.unique(samples.classes, return_inverse=True)[1]
+    samples = replace(
+        samples, classes=places if renumber else samples.classes, weights=samples.weights * np.array(steps)[places]
+    )
+    return TrainingSet(samples, data.table.take(kept, axis=1), data.surroundings)

@@ -16,7 +16,7 @@ def fit_subset(learner: Learner, data: TrainingSet, rows: Array, seed: int, tick
     if len(present) < 2:
         return _Subset(None, present if len(present) else np.arange(1), data.class_count)
     classes = np.searchsorted(present, data.samples.classes).clip(max=len(present) - 1)
-    renumbered = replace(data, samples=replace(data.samples, classes=classes))
+    renumbered = replace(data, samples=replace(data.samples, classes=classes), memo={})
     return _Subset(learner.fit(renumbered, rows, seed, tick), present, data.class_count)
 
 
@@ -32,6 +32,9 @@ class _Subset(Classifier):
 
     def predict_samples(self, data: TrainingSet, rows: Array) -> Array:
         return self._widened(self.inner.predict_samples(data, rows) if self.inner else np.ones((1, len(rows))))
+
+    def embed_samples(self, data: TrainingSet) -> Array:
+        return self.inner.embed_samples(data) if self.inner else data.table
 
     def _widened(self, probabilities: Array) -> Array:
         wide = np.zeros((self.classes, probabilities.shape[1]), np.float32)

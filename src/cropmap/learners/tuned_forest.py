@@ -130,4 +130,8 @@ def _settled_count(errors: Array) -> int:
 
 def _error_curve(title: str, x: Iterable[int], errors: Sequence[float] | Array, chosen: int) -> Curve:
     y = np.round(100 * np.array(errors), 3).tolist()
-    return Curve(x_title=title, y_title="Out-of-bag error, %", x=list(x), y=y, marks=[chosen])
+    caption = (
+        f"{title}: {chosen} chosen. Each tree is tested on the samples that it did not draw. These lie in the same "
+        "fields as those that it did, so the error is lower than on unseen fields."
+    )
+    return Curve(x_title=title, y_title="Out-of-bag error, %", x=list(x), y=y, marks=[chosen], caption=caption)

@@ -1,8 +1,9 @@
 """Area per class, and the table that holds it."""
 
 import csv
+import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,15 +11,22 @@ import numpy as np
 
 from cropmap.arrays import Array
 from cropmap.scene.grid import Grid, Window
+from cropmap.validation.areas import Estimate
 
 
 @dataclass(frozen=True)
 class ClassArea:
-    value: int
+    value: int | None
     name: str
     pixels: int
     hectares: float | None
     """None without georeferencing."""
+    estimate: Estimate | None = None
+    """Of the true area, from a random sample."""
+
+    @property
+    def size(self) -> float:
+        return self.pixels if self.hectares is None else self.hectares
 
 
 def tally(grid: Grid, tile: Window, valid: Array, classes: Array, count: int) -> Array:
@@ -28,13 +36,21 @@ def tally(grid: Grid, tile: Window, valid: Array, classes: Array, count: int) ->
 
 
 def write_areas(areas: Sequence[ClassArea], path: Path) -> None:
+    headings, unit = ["value", "class", "pixels", "hectares"], "pixels" if areas[0].hectares is None else "hectares"
+    headings += [f"estimated_{unit}", f"margin_{unit}", f"low_{unit}", f"high_{unit}"] if areas[0].estimate else []
+    rows, total = [], sum(area.size for area in areas)
+    for area in areas:
+        own = area.estimate
+        amounts = [area.hectares, *((own.value, own.margin, *own.within(0, total)) if own else ())]
+        figures = ["" if amount is None else np.format_float_positional(amount, 8, trim="-") for amount in amounts]
+        rows.append([area.value, as_spreadsheet_text(area.name), area.pixels, *figures])
+    write_table(path, headings, rows)
+
+
+def write_table(path: Path, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     # Excel reads UTF-8 only when it starts with a byte order mark.
-    with path.open("w", encoding="utf-8-sig", newline="") as file:
-        table = csv.writer(file)
-        table.writerow(["value", "class", "pixels", "hectares"])
-        for area in areas:
-            hectares = "" if area.hectares is None else np.format_float_positional(area.hectares, 8, trim="-")
-            table.writerow([area.value, as_spreadsheet_text(area.name), area.pixels, hectares])
+    with path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
+        csv.writer(file).writerows(itertools.chain([headings], rows))
 
 
 def as_spreadsheet_text(text: str) -> str:

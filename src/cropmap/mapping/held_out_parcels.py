@@ -13,10 +13,10 @@ from cropmap.arrays import Array
 from cropmap.labels.labels import Labels
 from cropmap.labels.parcels import Parcels
 from cropmap.labels.samples import Samples
-from cropmap.mapping.model import Model
+from cropmap.mapping.model import Imagery, Model
 from cropmap.mapping.parcel_table import FROM_MAP, WITHHELD
 from cropmap.objects.zones import Zones
-from cropmap.scene.grid import apply
+from cropmap.scene.grid import Grid, apply
 from cropmap.scene.scene import Scene
 from cropmap.validation.folds import Fold
 
@@ -67,11 +67,17 @@ def anchors_of(samples: Samples) -> Array:
     return np.column_stack([middle.rows, middle.cols, middle.classes]).astype(np.int32)
 
 
+def anchor_points(anchors: Array, imagery: Imagery, grid: Grid) -> Array:
+    """In the pixels of a grid that shares the training image's coordinate system."""
+    rows, cols, _ = anchors.T
+    return shapely.points(*apply(~grid.transform @ Affine(*imagery.transform), cols + 0.5, rows + 0.5))
+
+
 def sources_for_saved_model(parcels: Parcels, model: Model, scene: Scene) -> Array:
     """A saved model has no folds left, so on its own training image it can only keep silent."""
     sources, imagery = np.full(len(parcels), FROM_MAP), model.manifest.imagery
     if scene.fingerprint == imagery.fingerprint:
-        rows, cols, classes = model.anchors.T
-        points = shapely.points(*apply(~scene.grid.transform @ Affine(*imagery.transform), cols + 0.5, rows + 0.5))
-        sources[parcels.labelled_by(points, classes)[0]] = WITHHELD
+        sources[parcels.labelled_by(anchor_points(model.anchors, imagery, scene.grid), model.anchors[:, 2])[0]] = (
+            WITHHELD
+        )
     return sources

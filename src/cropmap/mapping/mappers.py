@@ -9,8 +9,9 @@ import numpy as np
 from cropmap.arrays import Array, rows_by_key
 from cropmap.features.context import window_sums
 from cropmap.features.feature_set import FeatureSet
+from cropmap.labels.samples import Samples
 from cropmap.learners.base import Classifier
-from cropmap.recipes.recipe import Recipe
+from cropmap.recipes.recipe import Part
 from cropmap.scene.grid import Grid, Window, apply
 from cropmap.scene.scene import Scene, valid_pixels
 from cropmap.tiles.plan import pixels_by_tile, tile_keys, tile_side
@@ -34,6 +35,13 @@ class Mapper(ABC):
         The bands span `covered`, which holds at least `window_to_read`.
         """
 
+    def read_and_predict(self, scene: Scene, tile: Window) -> tuple[Array, Array, Array] | None:
+        """The tile's bands, which of its pixels have data, and their probabilities; None where none has."""
+        covered = self.window_to_read(tile)
+        bands = scene.read(covered)
+        valid = valid_pixels(core := bands[:, *tile.within(covered)])
+        return (core, valid, self.predict(bands, covered, tile, valid)) if valid.any() else None
+
     def read_and_predict_at(self, scene: Scene, rows: Array, cols: Array) -> Array:
         needed = self.window_to_read(Window.around(rows, cols))
         return self.predict_at(scene.read(needed), needed, rows, cols)
@@ -53,7 +61,7 @@ class Mapper(ABC):
 
 @dataclass(frozen=True)
 class PixelMapper(Mapper):
-    recipe: Recipe
+    recipe: Part
     features: FeatureSet
     classifier: Classifier
 
@@ -103,26 +111,68 @@ class ResizingMapper(Mapper):
         return self.inner.read_and_predict_at(self.inner_scene, rows, cols)
 
 
-def classes_at(
-    scene: Scene, mappers: Sequence[Mapper], chosen: Array, rows: Array, cols: Array, runner: Runner
+@dataclass(frozen=True)
+class LatticeMapper(Mapper):
+    """Classifies every `step`th pixel each way. The others take the probabilities of the nearest of those."""
+
+    inner: Mapper
+    step: int
+
+    @property
+    def tile_side(self) -> int:
+        return self.inner.tile_side
+
+    def window_to_read(self, window: Window) -> Window:
+        return self.inner.window_to_read(self._nodes_around(window))
+
+    def predict(self, bands: Array, covered: Window, window: Window, wanted: Array) -> Array:
+        outer, (rows, cols) = self._nodes_around(window), np.nonzero(wanted)
+        at = self._nearest(rows + window.top) - outer.top, self._nearest(cols + window.left) - outer.left
+        nodes = np.zeros(outer.shape, bool)
+        nodes[at] = True
+        return self.inner.predict(bands, covered, outer, nodes)[:, nodes.cumsum().reshape(outer.shape)[at] - 1]
+
+    def _nodes_around(self, window: Window) -> Window:
+        rows, cols = self._nearest(np.array([[window.top, window.bottom - 1], [window.left, window.right - 1]]))
+        return Window.hull([window, Window.around(rows, cols)])
+
+    def _nearest(self, places: Array) -> Array:
+        return (places + self.step // 2) // self.step * self.step
+
+
+def probabilities_at(
+    scene: Scene,
+    mappers: Sequence[Mapper],
+    chosen: Array,
+    samples: Samples,
+    layers: int,
+    runner: Runner,
+    side: int | None = None,
 ) -> Array:
-    """What each pixel would be mapped as by the mapper `chosen` for it; -1 where that gives no class."""
+    """(layers, samples), each from the mapper `chosen` for it. `side` sets how many rows are classified at once."""
+    rows, cols = samples.rows, samples.cols
 
     def classify(own: Array) -> Array:
         covered = Window.hull(mapper.window_to_read(Window.around(rows[own], cols[own])) for mapper in mappers)
-        bands = scene.read(covered)
-        found = np.empty(len(own), int)
-        for near in rows_by_key(tile_keys(rows[own], cols[own], _CLUSTER_SIDE) * len(mappers) + chosen[own]):
+        bands, found = scene.read(covered), np.empty((layers, len(own)), np.float32)
+        for near in rows_by_key(tile_keys(rows[own], cols[own], side or _CLUSTER_SIDE) * len(mappers) + chosen[own]):
             pixels = own[near]
-            probabilities = mappers[chosen[pixels[0]]].predict_at(bands, covered, rows[pixels], cols[pixels])
-            found[near] = most_probable(probabilities)[0]
+            found[:, near] = mappers[chosen[pixels[0]]].predict_at(bands, covered, rows[pixels], cols[pixels])
         return found
 
-    outputs = np.empty(len(rows), int)
-    tiles = pixels_by_tile(rows, cols, mappers[0].tile_side)
-    for own, found in zip(tiles, runner.map("Testing", classify, tiles), strict=True):
-        outputs[own] = found
-    return outputs
+    probabilities = np.empty((layers, len(rows)), np.float32)
+    tiles = pixels_by_tile(rows, cols, side or mappers[0].tile_side) if len(rows) else []
+    for own, found in zip(tiles, runner.map("Classifying samples", classify, tiles), strict=True):
+        probabilities[:, own] = found
+    return probabilities
+
+
+def favouring(probabilities: Array, outputs: Array) -> Array:
+    """With any likelier class cut to just below the given one, which so keeps its own probability and wins."""
+    own = np.take_along_axis(probabilities, outputs[None], axis=0)
+    cut = np.minimum(probabilities, own * np.float32(0.999))
+    np.put_along_axis(cut, outputs[None], own, axis=0)
+    return cut
 
 
 def most_probable(probabilities: Array) -> tuple[Array, Array]:

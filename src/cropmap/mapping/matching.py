@@ -25,10 +25,10 @@ _MOST_REDUCTION = 16.0
 
 def match_scene(scene: Scene, manifest: Manifest, stated: set[str]) -> Scene:
     """The scene with just the model's bands. `stated` names the imagery options that the user gave."""
-    single_date = not (manifest.imagery.season or vocabulary.periods_of(manifest.features.bands))
+    single_date = not (manifest.imagery.season or vocabulary.periods_of(manifest.bands))
     if scene.season and single_date and "composite" not in stated:
         raise CropmapError("The model was trained on one date, but these images have several. Choose one with --dates.")
-    absent = (band for band in manifest.features.bands if band not in scene.readable)
+    absent = (band for band in manifest.bands if band not in scene.readable)
     if missing := dict.fromkeys(vocabulary.ELEVATION if band in vocabulary.GRADIENTS else band for band in absent):
         raise CropmapError(
             f"The model needs the band{'s' * (len(missing) > 1)} {listing(missing)}, but the image has only "
@@ -40,7 +40,7 @@ def match_scene(scene: Scene, manifest: Manifest, stated: set[str]) -> Scene:
             f"The model was trained on {manifest.imagery.band_count} bands without names, and this image has "
             f"{len(scene.bands)}. Say which are which with --bands, such as band1,band2,skip,band3."
         )
-    scene = replace(scene, bands=manifest.features.bands)
+    scene = replace(scene, bands=manifest.bands)
     bands = [band for band in scene.bands if vocabulary.is_reflective(band)]
     if bands:
         then, now = (np.array([ranges[band] for band in bands]).T for ranges in (manifest.imagery.ranges, scene.ranges))
@@ -77,6 +77,9 @@ def check_gaps(scene: Scene, imagery: Imagery) -> None:
 def working_grid(scene: Scene, manifest: Manifest) -> tuple[Grid, list[str]]:
     """The scene's grid at the model's pixel size, where the model looks at neighbourhoods and so depends on it."""
     trained, own = manifest.imagery.pixel_size, scene.grid.pixel_size
+    if (chips := manifest.chips) and not (trained and own) and chips.original > _SAME_PIXEL_SIZE * chips.side:
+        factor = chips.original / chips.side
+        return scene.grid.coarsened(factor, factor), [f"Like the chips, the image was reduced {factor:.3g} times."]
     if not (trained and own and manifest.depends_on_pixel_size):
         return scene.grid, []
     factors = np.divide(trained, own)

@@ -1,5 +1,6 @@
 """A fitted classifier with its features, applied to a scene by pixel, by object, or by pixel and then pooled."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -7,15 +8,18 @@ import numpy as np
 
 from cropmap.arrays import Array
 from cropmap.features.feature_set import FeatureSet
+from cropmap.labels.samples import Samples
 from cropmap.learners.base import Classifier
-from cropmap.mapping.mappers import Mapper, PixelMapper
+from cropmap.mapping.finish import Finish, FinishedMapper
+from cropmap.mapping.mappers import LatticeMapper, Mapper, PixelMapper
+from cropmap.mapping.model import Model
 from cropmap.mapping.sampled_objects import sample_objects
 from cropmap.mapping.sharpening import SharpenedMapper
 from cropmap.objects.feature_set import ObjectFeatures
 from cropmap.objects.hierarchy import Segments
 from cropmap.objects.measuring import Batch, measure, plan_batches
 from cropmap.objects.zones import Zones
-from cropmap.recipes.recipe import Recipe
+from cropmap.recipes.recipe import Part
 from cropmap.scene.grid import Window
 from cropmap.scene.scene import Scene, valid_pixels
 from cropmap.tiles.runner import Runner
@@ -40,16 +44,13 @@ class ObjectMapper(Mapper):
     def normalise(self) -> None:
         self._table /= np.maximum(self._table.sum(axis=0), 1e-12)
 
-    def probabilities_of(self, ids: Array) -> Array:
-        return self._table.take(self._columns[ids], axis=1)
-
     def predict(self, bands: Array, covered: Window, window: Window, wanted: Array) -> Array:
-        return self.probabilities_of(self.zones.read(window)[wanted])
+        return self._table.take(self._columns[self.zones.read(window)[wanted]], axis=1)
 
 
 @dataclass(frozen=True)
 class Member:
-    recipe: Recipe
+    recipe: Part
     features: FeatureSet | ObjectFeatures
     classifier: Classifier
     classes: int
@@ -59,7 +60,8 @@ class Member:
         """Where there are objects, this classifies them: all, or the `wanted` ids, which must rise."""
         if not self.zones:
             assert isinstance(self.features, FeatureSet)
-            return PixelMapper(self.recipe, self.features, self.classifier)
+            pixels = PixelMapper(self.recipe, self.features, self.classifier)
+            return LatticeMapper(pixels, self.recipe.step) if self.recipe.step > 1 else pixels
         ids = np.arange(1, self.zones.count + 1) if wanted is None else wanted[wanted > 0]
         mapper, answers = ObjectMapper(self.zones, ids, self.classes), None
         if isinstance(self.features, ObjectFeatures):
@@ -70,6 +72,30 @@ class Member:
             answers = _sample(scene, PixelMapper(self.recipe, self.features, self.classifier), ids, mapper, runner)
         mapper.normalise()
         return mapper if answers is None or self.recipe.pool else SharpenedMapper.learn(mapper, scene, answers, runner)
+
+
+def members_of(model: Model, zones: Zones | None) -> list[Member]:
+    """`zones` go to the member that has a use for them."""
+    return [
+        Member(
+            own.recipe, own.features, classifier, len(model.manifest.trained), zones if own.recipe.uses_zones else None
+        )
+        for own, classifier in zip(model.manifest.members, model.classifiers, strict=True)
+    ]
+
+
+def finished_mapper(
+    members: Sequence[Member], finish: Finish, scene: Scene, runner: Runner, only_at: Samples | None = None
+) -> FinishedMapper:
+    """`only_at` spares classifying the objects that hold none of those samples."""
+    mappers = [
+        member.mapper(
+            scene, runner, np.unique(member.zones.at(only_at.rows, only_at.cols)) if member.zones and only_at else None
+        )
+        for member in members
+    ]
+    blended = finish.blended(mappers, scene.bands)
+    return FinishedMapper(blended, finish, finish.survey(scene, blended, runner))
 
 
 def _classify(

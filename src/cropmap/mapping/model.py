@@ -1,5 +1,6 @@
 """A trained model: everything needed to map another image, and the evidence for how well it does."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
 from typing import Literal, Self
@@ -9,16 +10,21 @@ from pydantic import BaseModel, Field, PositiveFloat, model_validator
 
 from cropmap.arrays import Array
 from cropmap.features.feature_set import FeatureSet
-from cropmap.labels.legend import Legend
+from cropmap.labels.legend import MAX_CLASSES, Legend
 from cropmap.learners.base import Classifier
+from cropmap.mapping.familiar import Familiarity
+from cropmap.mapping.finish import Finish
 from cropmap.objects.feature_set import ObjectFeatures
 from cropmap.objects.segmenter import Scale, Segmenter
-from cropmap.recipes.recipe import Recipe
+from cropmap.recipes.blend import MAX_MEMBERS, Blend
+from cropmap.recipes.recipe import Part, Recipe
 from cropmap.scene.seasons import Season
 from cropmap.validation.curves import Curve
 from cropmap.validation.metrics import Accuracy
 
 FORMAT = 1
+
+Measure = Literal["held-out probability", "mean decrease in accuracy"]
 
 
 class Imagery(BaseModel):
@@ -52,17 +58,25 @@ class Signatures(BaseModel):
         return self
 
 
+class MemberTried(BaseModel):
+    name: str
+    description: str
+    macro_f1: float | None
+    weight: float
+
+
 class Evidence(BaseModel):
     labels: str
     accuracy: Accuracy
+    ranking: list[MemberTried]
     signatures: Signatures
     importance: dict[str, float]
-    importance_measure: Literal["held-out probability", "mean decrease in accuracy"]
+    importance_measure: Measure
     tuning: list[Curve]
     notes: list[str]
 
 
-class Candidate(BaseModel):
+class ScaleTried(BaseModel):
     scale: float
     objects: int
     mean_size: float
@@ -77,47 +91,84 @@ class Objects(BaseModel):
     scale: Scale
     ceiling: Scale
     """The scale up to which the hierarchy was merged before it was cut."""
-    candidates: list[Candidate]
+    candidates: list[ScaleTried]
     curves: list[Curve]
+
+
+class MemberInfo(BaseModel):
+    recipe: Part
+    """With the settings that a tuner chose."""
+    features: FeatureSet | ObjectFeatures = Field(discriminator="kind")
+
+    @property
+    def depends_on_pixel_size(self) -> bool:
+        if isinstance(self.features, ObjectFeatures):
+            return bool(self.recipe.segments or self.features.greys or self.features.geometry)
+        return bool(self.recipe.segments or self.features.halo or self.recipe.learner.halo)
+
+
+class ChipSize(BaseModel):
+    side: int = Field(ge=1, le=255)
+    original: float = Field(ge=1, le=1e5)
+    """Of a usual chip, before it was resized."""
 
 
 class Manifest(BaseModel):
     format: Literal[1] = 1
-    recipe: Recipe
+    recipe: Recipe | Blend
     seed: int
     quick: bool
-    features: FeatureSet | ObjectFeatures = Field(discriminator="kind")
+    members: list[MemberInfo] = Field(min_length=1, max_length=MAX_MEMBERS)
+    finish: Finish
     feature_definitions: int
     objects: Objects | None
+    chips: ChipSize | None = None
     imagery: Imagery
-    legend: Legend
-    trained: list[int] = Field(min_length=2)
-    """The legend position of each of the classifier's outputs. A class with no usable label is not among them."""
+    legend: Legend = Field(max_length=MAX_CLASSES)
+    trained: list[int] = Field(min_length=2, max_length=MAX_CLASSES)
+    """The legend position of each of the classifiers' outputs. A class with no usable label is not among them."""
     evidence: Evidence
     versions: dict[str, str]
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
+        finish, bands = self.finish, set(self.bands)
         if not set(self.trained) <= set(range(len(self.legend))):
             raise ValueError("its classes are not in its legend")
-        if not set(self.features.bands) <= set(self.imagery.ranges):
+        if (len(finish.weights), len(finish.biases)) != (len(self.members), len(self.trained)) or not all(
+            finish.weights
+        ):
+            raise ValueError("its blend does not fit its members and classes")
+        for member in self.members:
+            own = member.features
+            if (member.recipe.unit == "pixel") != (own.kind == "pixels") or (
+                own.kind == "pixels" and own.bands != self.bands
+            ):
+                raise ValueError("its features are not those of its recipe")
+        if any(member.recipe.segments for member in self.members) != bool(self.objects):
+            raise ValueError("its objects are not those of its recipe")
+        used = {*finish.edges, *(self.objects.segmenter.bands if self.objects else ())}
+        if (
+            not bands
+            or not used.union(*(m.features.bands for m in self.members)) <= bands
+            or bool(finish.edge_radius) != bool(finish.edges)
+        ):
             raise ValueError("it does not describe all of its bands")
-        if (self.recipe.unit == "pixel", self.recipe.segments) != (self.features.kind == "pixels", bool(self.objects)):
-            raise ValueError("its features or objects are not those of its recipe")
-        if self.objects and not set(self.objects.segmenter.bands) <= set(self.features.bands):
-            raise ValueError("it segments bands that it does not read")
         return self
 
     @property
+    def bands(self) -> tuple[str, ...]:
+        return tuple(self.imagery.ranges)
+
+    @property
     def depends_on_pixel_size(self) -> bool:
-        if isinstance(self.features, ObjectFeatures):
-            return bool(self.objects or self.features.greys or self.features.geometry)
-        return bool(self.objects or self.features.halo or self.recipe.learner.halo)
+        return bool(self.chips or self.finish.edge_radius) or any(own.depends_on_pixel_size for own in self.members)
 
 
 @dataclass(frozen=True)
 class Model:
     manifest: Manifest
-    classifier: Classifier
+    classifiers: Sequence[Classifier]
     anchors: Array
     """Row, column and class of one pixel in each training label."""
+    familiarity: Familiarity

@@ -3,6 +3,8 @@
 import json
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -10,29 +12,53 @@ import safetensors.numpy
 from pydantic import ValidationError
 from safetensors import SafetensorError
 
+from cropmap.arrays import Array
 from cropmap.errors import CropmapError
 from cropmap.features.feature_set import DEFINITIONS_VERSION
-from cropmap.learners.base import Workplace, check_arrays
+from cropmap.learners.base import Arrays, Workplace, check_arrays, prefixed, under
+from cropmap.mapping.familiar import Familiarity
 from cropmap.mapping.model import FORMAT, Manifest, Model
 
 _MANIFEST = "manifest.json"
 _ARRAYS = "arrays.safetensors"
 _ANCHORS = "label_anchors"
+_FAMILIAR = "familiar/"
 _LIMITS = {_MANIFEST: 64 * 2**20, _ARRAYS: 4 * 2**30}
 _DAMAGE = (zipfile.BadZipFile, zlib.error, SafetensorError, EOFError, RuntimeError, KeyError, TypeError, ValueError)
 
 
 def save_model(model: Model, path: Path) -> None:
-    arrays = {
-        name: np.ascontiguousarray(array)
-        for name, array in (*model.classifier.arrays.items(), (_ANCHORS, model.anchors))
-    }
+    arrays = {_ANCHORS: model.anchors} | prefixed(_FAMILIAR, model.familiarity.arrays)
+    for number, classifier in enumerate(model.classifiers):
+        arrays |= prefixed(f"{number}/", classifier.arrays)
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         archive.writestr(_MANIFEST, model.manifest.model_dump_json(indent=1))
-        archive.writestr(_ARRAYS, safetensors.numpy.save(arrays))
+        archive.writestr(
+            _ARRAYS, safetensors.numpy.save({name: np.ascontiguousarray(own) for name, own in arrays.items()})
+        )
 
 
 def load_model(path: Path, device: str = "auto") -> Model:
+    with _contents(path) as (manifest, arrays):
+        classifiers = [
+            own.recipe.learner.at(Workplace(device)).restore(
+                under(f"{n}/", arrays), len(own.features), len(manifest.trained)
+            )
+            for n, own in enumerate(manifest.members)
+        ]
+        return Model(
+            manifest, classifiers, arrays[_ANCHORS], Familiarity.restore(under(_FAMILIAR, arrays), len(manifest.bands))
+        )
+
+
+def read_anchors(path: Path) -> tuple[Manifest, Array]:
+    """Without building the classifiers."""
+    with _contents(path) as (manifest, arrays):
+        return manifest, arrays[_ANCHORS]
+
+
+@contextmanager
+def _contents(path: Path) -> Iterator[tuple[Manifest, Arrays]]:
     if not path.is_file():
         raise CropmapError(f"The model {path} does not exist. `train` and `classify` write one as model.cropmap.")
     try:
@@ -42,12 +68,8 @@ def load_model(path: Path, device: str = "auto") -> Model:
                 raise CropmapError(f"{path.name} was saved by a newer cropmap. Upgrade cropmap to use it.")
             manifest = Manifest.model_validate(content)
             arrays = safetensors.numpy.load(_read(archive, _ARRAYS))
-        anchors = arrays.pop(_ANCHORS)
-        check_arrays({_ANCHORS: anchors}, {_ANCHORS: ("int32", ("labels", 3))})
-        classifier = manifest.recipe.learner.at(Workplace(device)).restore(
-            arrays, len(manifest.features), len(manifest.trained)
-        )
-        return Model(manifest, classifier, anchors)
+        check_arrays({_ANCHORS: arrays[_ANCHORS]}, {_ANCHORS: ("int32", ("labels", 3))})
+        yield manifest, arrays
     except _DAMAGE as error:
         cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
         raise CropmapError(

@@ -8,6 +8,7 @@ from cropmap.arrays import Array
 from cropmap.scene import bands as vocabulary
 from cropmap.scene.grid import Grid, Window
 
+NO_DATA = 255
 _LONGEST_SIDE = 2400
 
 
@@ -20,6 +21,7 @@ class Preview:
         self.imagery = np.full((3, *shape), np.nan, np.float32)
         self.values = np.zeros(shape, np.uint16)
         self.confidence = np.zeros(shape, np.uint8)
+        self.familiar = np.full(shape, NO_DATA, np.uint8)
 
     def thin(self, tile: Window, layers: Array) -> Array:
         return layers[..., -tile.top % self.step :: self.step, -tile.left % self.step :: self.step]
@@ -27,11 +29,12 @@ class Preview:
     def thin_bands(self, tile: Window, bands: Array) -> Array:
         return self.thin(tile, bands)[self._positions]
 
-    def add(self, tile: Window, thinned_bands: Array, values: Array, confidence: Array) -> None:
+    def add(self, tile: Window, thinned_bands: Array, layers: Sequence[Array]) -> None:
         top, left, bottom, right = (-(-edge // self.step) for edge in tile)
         self.imagery[:, top:bottom, left:right] = thinned_bands
-        self.values[top:bottom, left:right] = self.thin(tile, values)
-        self.confidence[top:bottom, left:right] = self.thin(tile, confidence)
+        pictures: list[Array] = [self.values, self.confidence, self.familiar]
+        for picture, layer in zip(pictures, layers, strict=True):
+            picture[top:bottom, left:right] = self.thin(tile, layer)
 
 
 def display_bands(bands: Sequence[str]) -> list[str]:

@@ -1,7 +1,6 @@
 """Scores a model on what it has not seen: held-out folds, or the user's test labels."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,18 +10,22 @@ from cropmap.labels.burning import UNLABELLED, FieldRaster
 from cropmap.labels.labels import Labels
 from cropmap.labels.legend import Legend, positions_in
 from cropmap.labels.samples import Samples, draw_samples
-from cropmap.mapping.mappers import Mapper, classes_at
+from cropmap.mapping.mappers import Mapper, most_probable, probabilities_at
+from cropmap.mapping.trial import Trial
 from cropmap.scene.grid import Window, describe_length
 from cropmap.scene.scene import Scene
 from cropmap.tiles.plan import pixels_by_tile
 from cropmap.tiles.runner import Runner
 from cropmap.validation.folds import Split
+from cropmap.validation.intervals import class_intervals, overall_intervals, resampled_margins
 from cropmap.validation.metrics import Accuracy, Validation, confusion, summarise
+from cropmap.validation.proportions import Proportions
 
 _TEST_SAMPLES_PER_CLASS = 200_000
 _WORRYING_POSITION_KAPPA = 0.4
 _MOST_TRAINED_SHARE = 0.1
 _FEW_FIELDS = 3
+_BY_THE_MAP = "Each class counts by its share of the map, whatever its share of the labels."
 
 
 @dataclass(frozen=True)
@@ -32,50 +35,63 @@ class TestSamples:
     notes: list[str]
 
 
-def score_folds(
-    scene: Scene,
-    mappers: Sequence[Mapper],
-    trained: Array,
-    samples: Samples,
-    split: Split | None,
-    legend: Legend,
-    runner: Runner,
-) -> Accuracy:
-    """`mappers` has one entry for each fold, or for the first few."""
-    if split is None:
+@dataclass(frozen=True)
+class Tested:
+    accuracy: Accuracy
+    reference: Samples
+    """Their classes are positions in the legend."""
+    probabilities: Array
+
+
+def score_folds(trial: Trial, rows: Array, probabilities: Array, folds: int, proportions: Proportions | None) -> Tested:
+    """For the trial's rows that this many of its folds held out."""
+    outputs, legend = most_probable(probabilities)[0], trial.labels.legend
+    rows, probabilities, mapped = (
+        rows[outputs >= 0],
+        probabilities[:, outputs >= 0],
+        trial.trained[outputs[outputs >= 0]],
+    )
+    tested = trial.samples[rows]
+    reference, validation = replace(tested, classes=trial.trained[tested.classes]), describe_split(trial, folds)
+    groups = trial.split.group_of[rows] if trial.split and trial.split.group_of is not None else None
+    accuracy = accuracy_of(reference, mapped, groups, legend, [], validation)
+    if proportions:
+        labelled = np.bincount(tested.classes, tested.weights, len(proportions.shares))
+        factors = (
+            proportions.shares / np.maximum(labelled, 1e-9) * labelled.sum() / proportions.shares[labelled > 0].sum()
+        )
+        weighted = replace(reference, weights=tested.weights * factors[tested.classes])
+        accuracy = accuracy_of(weighted, mapped, groups, legend, [], validation).model_copy(
+            update={"as_labelled": accuracy, "weighting": _BY_THE_MAP}
+        )
+    return Tested(accuracy, reference, probabilities)
+
+
+def describe_split(trial: Trial, folds: int) -> Validation:
+    if (split := trial.split) is None:
         description = (
             "Accuracy could not be measured: that takes at least two classes with two separate fields or groups each. "
             "Label more fields, or give --test-labels."
         )
-        return _accuracy(
-            samples[np.arange(0)], np.arange(0), legend, [], Validation(method="none", description=description)
-        )
-    grid, folds = scene.grid, split.folds[: len(mappers)]
-    gap = counted(split.gap, "pixel") + (
-        f" ({describe_length(split.gap * max(grid.pixel_size))})" if grid.pixel_size else ""
-    )
-    whole = len(folds) == len(split.folds)
-    how = (
-        f"{len(folds)}-fold cross-validation over" if whole else f"A test on {len(folds)} in {len(split.folds)} of the"
-    )
+        return Validation(method="none", description=description)
+    size = trial.scene.grid.pixel_size
+    gap = counted(split.gap, "pixel") + (f" ({describe_length(split.gap * max(size))})" if size else "")
+    whole = folds == len(split.folds)
+    how = f"{folds}-fold cross-validation over" if whole else f"A test on {folds} in {len(split.folds)} of the"
     description = (
-        f"{how} {split.groups:,} {split.unit}: each was mapped by a model that had seen none of its labels"
+        f"{how} {split.groups:,} {split.unit}: each was classified by a model that had seen none of its labels"
         + (f", nor any within {gap} of them." if split.gap else ".")
     )
-    tested = samples[np.concatenate([fold.held_out for fold in folds])]
-    validation = Validation(
+    return Validation(
         method="cross-validation" if whole else "hold-out",
         description=description,
         held_out=split.unit,
-        folds=len(folds),
+        folds=folds,
         groups=split.groups,
         gap_pixels=split.gap,
         position_kappa=split.position_kappa,
-        caution=_caution(split, tested),
+        caution=_caution(split, trial.samples),
     )
-    chosen = np.repeat(np.arange(len(folds)), [len(fold.held_out) for fold in folds])
-    outputs = classes_at(scene, mappers, chosen, tested.rows, tested.cols, runner)
-    return _accuracy(tested[outputs >= 0], trained[outputs[outputs >= 0]], legend, [], validation)
 
 
 def _caution(split: Split, tested: Samples) -> str | None:
@@ -123,14 +139,13 @@ def draw_test_samples(scene: Scene, test: Labels, training: Labels, runner: Runn
     return TestSamples(test, samples[unseen], notes)
 
 
-def score_test_samples(
-    scene: Scene, mapper: Mapper, trained: Array, test: TestSamples, training: Labels, runner: Runner
-) -> Accuracy:
-    samples = test.samples
-    outputs = classes_at(scene, [mapper], np.zeros(len(samples), int), samples.rows, samples.cols, runner)
+def score_test_samples(scene: Scene, mapper: Mapper, trial: Trial, test: TestSamples, runner: Runner) -> Tested:
+    samples, training, trained = test.samples, trial.labels, trial.trained
+    probabilities = probabilities_at(scene, [mapper], 0 * samples.rows, samples, len(trained), runner, trial.batch_rows)
+    outputs = most_probable(probabilities)[0]
     if unmapped := len(np.setdiff1d(samples.fields, samples.fields[outputs >= 0])):
         test.notes.append(f"Left out {counted(unmapped, 'label')} of {test.labels.name} outside the parcels.")
-    samples, outputs = samples[outputs >= 0], outputs[outputs >= 0]
+    samples, probabilities, outputs = samples[outputs >= 0], probabilities[:, outputs >= 0], outputs[outputs >= 0]
     if not len(samples):
         raise CropmapError(f"No label of {test.labels.name} lies in a parcel, so it cannot test anything.")
     # A test class that the model never met is mapped wrongly wherever it occurs, and must count so.
@@ -143,12 +158,22 @@ def score_test_samples(
         description=f"Measured once on {test.labels.name}, which played no part in training.",
         caution=f"No training label has the class {listing(unknown)}, so it counts as wrong." if unknown else None,
     )
-    return _accuracy(reference, trained[outputs], training.legend, unknown, validation)
+    accuracy = accuracy_of(reference, trained[outputs], samples.fields, training.legend, unknown, validation)
+    return Tested(accuracy, reference, probabilities)
 
 
-def _accuracy(reference: Samples, mapped: Array, legend: Legend, extra: list[str], validation: Validation) -> Accuracy:
+def accuracy_of(
+    reference: Samples, mapped: Array, groups: Array | None, legend: Legend, extra: list[str], validation: Validation
+) -> Accuracy:
+    """`extra` names classes beyond the legend. `groups` are resampled for the intervals."""
     names = [entry.name for entry in legend] + extra
     values: list[int | None] = [*(entry.value for entry in legend), *(None for _ in extra)]
     matrix = confusion(reference.classes, mapped, reference.weights, len(names))
     fields = np.bincount(reference.classes[np.unique(reference.fields, return_index=True)[1]], minlength=len(names))
-    return summarise(matrix, names, values, fields.tolist(), validation)
+    accuracy = summarise(matrix, names, values, fields.tolist(), validation)
+    if groups is not None and len(np.unique(groups)) > np.count_nonzero(fields):
+        margins = resampled_margins(reference.classes, mapped, reference.weights, groups, len(names))
+        accuracy.intervals = overall_intervals(margins)
+        for position in np.flatnonzero(fields > 1).tolist():
+            accuracy.classes[position].intervals = class_intervals(margins, position)
+    return accuracy

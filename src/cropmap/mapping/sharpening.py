@@ -15,13 +15,13 @@ from cropmap.learners.forest import Forest
 from cropmap.learners.subsets import fit_subset
 from cropmap.learners.training_set import gather
 from cropmap.mapping.mappers import Mapper, PixelMapper
-from cropmap.recipes.recipe import Recipe
+from cropmap.recipes.recipe import Part
 from cropmap.scene.grid import Window
 from cropmap.scene.scene import Scene
 from cropmap.tiles.runner import Runner
 
 _FOREST = Forest(trees=40, thresholds="random", features_per_split=0.3, discriminants=True, balance=False, leaf_size=3)
-_PUPIL = Recipe.model_validate({"name": "pupil", "features": ["bands", "differences", "context"], "learner": _FOREST})
+_PUPIL = Part.model_validate({"name": "pupil", "features": ["bands", "differences", "context"], "learner": _FOREST})
 _MOST_LESSONS = 40_000
 _OBJECT_WEIGHT = 0.4
 # Neither of the two may rule a class out alone.

@@ -14,11 +14,10 @@ from cropmap.objects.feature_set import ObjectFeatures
 from cropmap.objects.hierarchy import Segments
 from cropmap.objects.measuring import Batch, measure, plan_batches
 from cropmap.objects.zones import Zones
-from cropmap.scene.grid import apply
 from cropmap.scene.scene import Scene
 from cropmap.tiles.plan import tile_side
 from cropmap.tiles.runner import Runner
-from cropmap.tiles.vector_writer import Columns, VectorWriter
+from cropmap.tiles.vector_writer import Columns, VectorWriter, on_map
 from cropmap.tiles.writer import TileWriter
 
 
@@ -69,6 +68,4 @@ def _outlines(zones: Zones, batch: Batch) -> Array:
             owners.append(int(value) % 2**32)
     parts = np.array(polygons, object)
     whole = [parts[own[0]] if len(own) == 1 else shapely.union_all(parts[own]) for own in rows_by_key(np.array(owners))]
-    # QGIS shows an image without georeferencing below the x axis.
-    transform = Affine.scale(1, -1) if zones.grid.transform.is_identity else zones.grid.transform
-    return shapely.transform(np.array(whole, object), lambda xy: np.column_stack(apply(transform, *xy.T)))
+    return on_map(np.array(whole, object), zones.grid)

@@ -29,7 +29,12 @@ SCHEMES = {
 }
 _PER_DIRECTION = "texture-directions"
 # A pixel recipe works on objects too, with the nearest thing that they have.
-_ALIASES = SCHEMES | {"bands": "spectral", "context": "texture", _PER_DIRECTION: f"texture {_PER_DIRECTION}"}
+_ALIASES = SCHEMES | {
+    "bands": "spectral",
+    "spectrum": "spectral",
+    "context": "texture",
+    _PER_DIRECTION: f"texture {_PER_DIRECTION}",
+}
 _INDEX_SETS = {
     "differences": NORMALISED_DIFFERENCES,
     "indices": ("ndvi", "ndre", "gndvi", "rvi", "nirgr", "dvi", "dvigre", "mswi", "osavi", "ipvi", "evi", "bi"),
@@ -95,6 +100,11 @@ class ObjectFeatures(BaseModel):
             formulas=self.formulas,
             kept=tuple(names),
         )
+
+    def holds(self, other: "ObjectFeatures") -> bool:
+        """Whether measuring these also gives all of the other's."""
+        alike = self.bands == other.bands and other.formulas.items() <= self.formulas.items()
+        return alike and other.greys.items() <= self.greys.items() and set(other.names) <= set(self.names)
 
     def with_fewest_bands(self) -> Self:
         """Brightness and the segmentation take all of them."""

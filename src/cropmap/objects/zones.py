@@ -56,6 +56,22 @@ class ParcelZones(Zones):
         return ids
 
 
+class Squares(Zones):
+    """A lattice of squares, `pitch` apart, whose first starts `margin` pixels from the corner."""
+
+    def __init__(self, grid: Grid, side: int, pitch: int, margin: int) -> None:
+        down, self._across = (-((margin - length) // pitch) for length in grid.window.shape)
+        super().__init__(grid, down * self._across)
+        self._side, self._pitch, self._margin = side, pitch, margin
+
+    def read(self, window: Window) -> Array:
+        rows, cols = np.ogrid[window.top : window.bottom, window.left : window.right]
+        (down, y), (across, x) = (np.divmod(axis - self._margin, self._pitch) for axis in (rows, cols))
+        inside = (down >= 0) & (y < self._side) & (rows < self.grid.height)
+        inside = inside & (across >= 0) & (x < self._side) & (cols < self.grid.width)
+        return ((down * self._across + across + 1) * inside).astype(np.uint32)
+
+
 @kernel
 def runs_of(ids: Array, top: int, left: int) -> Array:
     """The runs of every id but 0, in raster order."""

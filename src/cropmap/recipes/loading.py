@@ -4,22 +4,27 @@ import os
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import Any, TypedDict, TypeVar, Unpack
 
 from pydantic import ValidationError
 
 from cropmap.errors import CropmapError, listing
-from cropmap.learners.nets.patch_net import BACKBONES
+from cropmap.learners.nets.patch_net import BACKBONES, PatchNet
 from cropmap.objects.segmenter import Segmentation
-from cropmap.recipes.recipe import Recipe
+from cropmap.recipes.blend import AnyRecipe, Blend
+from cropmap.recipes.recipe import Named, Recipe
 from cropmap.settings import Settings
 
 AUTO = "auto"
+_ON_CHIPS = "rsmpa"
 _SHORTCUTS = {"features": "features", "segment_scale": "scale", "object_size": "object_size"}
 _TIMM, _PLAIN_NETWORK = "timm:", "patch-net"
 _SHIPPED = Path(__file__).parent / "methods"
+_LARGEST_FILE = 2**20
 
-Method = str | os.PathLike[str] | Recipe
+Method = str | os.PathLike[str] | AnyRecipe
+Kind = TypeVar("Kind", bound=Settings)
+Changed = TypeVar("Changed", bound=Named)
 
 
 class RecipeOptions(TypedDict, total=False):
@@ -31,61 +36,104 @@ class RecipeOptions(TypedDict, total=False):
 
 
 def shipped_names() -> list[str]:
-    return sorted(path.stem for path in _SHIPPED.glob("*.toml"))
+    return sorted((path.stem for path in _SHIPPED.glob("*.toml")), key=lambda name: (name != AUTO, name))
 
 
-def load_recipe(method: Method, **options: Unpack[RecipeOptions]) -> Recipe:
-    recipe = method if isinstance(method, Recipe) else _read(method)
-    changes = list(recipe.quick.items()) if options.get("quick") else []
-    changes += [(key, value) for option, key in _SHORTCUTS.items() if (value := options.get(option)) is not None]
-    for key, value in [*changes, *(options.get("settings") or {}).items()]:
-        recipe = _changed(recipe, key, value)
-    if not recipe.segments and recipe.segmentation != Segmentation():
-        raise CropmapError(
-            f"The method '{recipe.name}' does not segment the image, so it has no use for a scale, object size or "
-            "shape. Choose --method obia-rf, or add --set pool=true."
-        )
+def load_method(method: Method, **options: Unpack[RecipeOptions]) -> AnyRecipe:
+    recipe = method if isinstance(method, Recipe | Blend) else _read(method)
+    if options.get("quick") and isinstance(recipe, Blend):
+        recipe = recipe.model_copy(update={"members": tuple(with_changes(own, own.quick) for own in recipe.members)})
+    shortcuts = {key: value for option, key in _SHORTCUTS.items() if (value := options.get(option)) is not None}
+    for changes in (recipe.quick if options.get("quick") else {}, shortcuts, options.get("settings") or {}):
+        recipe = with_changes(recipe, changes)
+    for part in recipe.parts:
+        if not part.segments and part.segmentation != Segmentation():
+            raise CropmapError(
+                f"The method '{recipe.name}' does not segment the image, so it has no use for a scale, object size or "
+                "shape. Choose --method obia-rf, or --method forest --set pool=true."
+            )
+        try:
+            part.tuning.check(part.learner)
+        except ValueError as error:
+            raise CropmapError(f"The tuning of '{part.name}' is not valid: {_problems(error)}.") from error
     return recipe
 
 
-def _read(method: str | os.PathLike[str]) -> Recipe:
+def load_recipe(method: Method, **options: Unpack[RecipeOptions]) -> Recipe:
+    """For work that takes one set of features."""
+    if isinstance(recipe := load_method(method, **options), Blend):
+        raise CropmapError(f"'{recipe.name}' blends several methods, and this needs a single one, such as forest.")
+    return recipe
+
+
+def load_for_chips(method: Method, **options: Unpack[RecipeOptions]) -> Recipe:
+    """A network sees each chip whole, and any other learner measures it as one object."""
+    recipe = load_recipe(_ON_CHIPS if method == AUTO else method)
+    whole: dict[str, Any] = {} if recipe.learner.halo else {"unit": "parcel", "pool": False}
+    if isinstance(recipe.learner, PatchNet):
+        whole = {"input_size": 0, "exact": True}
+    return load_recipe(with_changes(recipe, whole | {"smoothing": 0} | recipe.chips), **options)
+
+
+def _read(method: str | os.PathLike[str]) -> AnyRecipe:
     if isinstance(method, str) and (method in BACKBONES or method.startswith(_TIMM)):
         name = method.removeprefix(_TIMM)
-        return _changed(_read(_PLAIN_NETWORK), "network", name).model_copy(update={"name": name})
+        return with_changes(_read(_PLAIN_NETWORK), {"network": name, "name": name})
     path = _SHIPPED / f"{method}.toml" if method in shipped_names() else Path(method)
     if not path.is_file():
         raise CropmapError(
-            f"There is no method or recipe file '{method}'. The methods are {listing([AUTO, *shipped_names()], 99)}."
+            f"There is no method or recipe file '{method}'. The methods are {listing(shipped_names(), 99)}."
         )
+    content, subject = {"name": path.stem, **read_toml(path)}, f"The recipe {path.name}"
+    return checked(Blend, content, subject) if "members" in content else checked(Recipe, content, subject)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > _LARGEST_FILE:
+        raise CropmapError(f"{path.name} is larger than the limit of {_LARGEST_FILE >> 20} MB for a TOML file.")
     try:
-        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (ValueError, RecursionError) as error:
         raise CropmapError(f"{path.name} is not a TOML file in UTF-8: {error}") from error
-    return _checked({"name": path.stem, **content}, f"The recipe {path.name}")
 
 
-def _changed(recipe: Recipe, key: str, value: Any) -> Recipe:
-    """`key` is a full path such as learner.trees, or just its last word."""
-    content = recipe.model_dump()
-    paths = list(content) + [
-        f"{table}.{inner}"
-        for table in content
-        if isinstance(getattr(recipe, table), Settings)
-        for inner in content[table]
-    ]
-    matches = [path for path in paths if key.replace("-", "_") in (path, path.rpartition(".")[2])]
-    if len(matches) != 1:
-        raise CropmapError(
-            f"The method '{recipe.name}' has no single setting '{key}'. "
-            f"`cropmap methods {recipe.name}` lists its settings; choose another method with --method."
-        )
-    table, _, name = matches[0].rpartition(".")
-    holder = content[table] if table else content
-    value = value.tolist() if hasattr(value, "tolist") else value
-    if isinstance(holder[name], tuple) and not isinstance(value, tuple | list):
+def checked(kind: type[Kind], content: Mapping[str, Any], subject: str) -> Kind:
+    try:
+        return kind.model_validate(content)
+    except ValidationError as error:
+        raise CropmapError(f"{subject} is not valid. {_problems(error)}.") from error
+
+
+def with_changes(recipe: Changed, changes: Mapping[str, Any]) -> Changed:
+    """A key is a full path such as learner.trees, or its end. On a blend it reaches every member that has it."""
+    for key, value in sorted(changes.items(), key=lambda change: change[0] not in ("learner", "head")):
+        try:
+            if (changed := _changed(recipe, key.replace("-", "_"), value)) is None:
+                raise CropmapError(
+                    f"The method '{recipe.name}' has no single setting '{key}'. "
+                    f"`cropmap methods {recipe.name}` lists its settings; choose another method with --method."
+                )
+        except ValueError as error:
+            raise CropmapError(f"The setting {key}={value} is not valid. {_problems(error)}.") from error
+        recipe = changed
+    return recipe
+
+
+def _changed(recipe: Changed, key: str, value: Any) -> Changed | None:
+    key = key.removesuffix(".kind") if key != "kind" else "learner"
+    matches = [path for path in recipe.paths if f".{path}".endswith(f".{key}")]
+    if not matches and isinstance(recipe, Blend):
+        members = [_changed(member, key, value) for member in recipe.members]
+        kept = [(new or old).model_dump() for new, old in zip(members, recipe.members, strict=True)]
+        return recipe.changed({"members": kept}) if any(members) else None
+    if len(matches := [key] if key in matches else matches) != 1:
+        return None
+    value, old = value.tolist() if hasattr(value, "tolist") else value, recipe.value_of(matches[0])
+    if isinstance(old, tuple) and not isinstance(value, tuple | list):
         value = _split_list(str(value))
-    holder[name] = value
-    return _checked(content, f"The setting {key}={value}")
+    elif matches[0] in ("learner", "learner.head") and isinstance(value, str):
+        value = None if value == "none" else old.model_dump() if old and old.kind == value else {"kind": value}
+    return recipe.changed({matches[0]: value})
 
 
 def _split_list(text: str) -> list[str]:
@@ -97,12 +145,10 @@ def _split_list(text: str) -> list[str]:
     return [part.strip(" \"'") for part in parts if part.strip()]
 
 
-def _checked(content: dict[str, Any], subject: str) -> Recipe:
-    try:
-        return Recipe.model_validate(content)
-    except ValidationError as error:
-        problems = (
-            f"{'.'.join(map(str, p['loc']))}: {p['msg'].removeprefix('Value error, ')}".lstrip(": ")
-            for p in error.errors()
-        )
-        raise CropmapError(f"{subject} is not valid. {'; '.join(problems)}.") from error
+def _problems(error: ValueError) -> str:
+    if not isinstance(error, ValidationError):
+        return str(error)
+    return "; ".join(
+        f"{'.'.join(map(str, problem['loc']))}: {problem['msg'].removeprefix('Value error, ')}".lstrip(": ")
+        for problem in error.errors()[:5]
+    )

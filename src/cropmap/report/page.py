@@ -10,6 +10,9 @@ from typing import Any
 import jinja2
 
 from cropmap.errors import listing
+from cropmap.mapping.areas import ClassArea
+from cropmap.mapping.assessing import Assessment
+from cropmap.mapping.class_map import ClassMap
 from cropmap.mapping.model import Manifest, Objects
 from cropmap.mapping.stages import Mapped
 from cropmap.objects.feature_set import GROUPS, ObjectFeatures
@@ -18,6 +21,7 @@ from cropmap.report import charts, pictures, wording
 from cropmap.report.objects import objects_content
 from cropmap.report.signatures import signature_content
 from cropmap.scene.scene import Scene
+from cropmap.validation.curves import Curve
 from cropmap.version import __version__
 
 _MOST_IMPORTANCES = 20
@@ -64,8 +68,27 @@ def write_report(
         signatures=signature_content(manifest),
         objects=objects,
         nested=False,
-        tuning=[charts.curve_chart(curve) for curve in evidence.tuning if len(curve.x) > 1],
+        tuning=tuning_content(evidence.tuning),
         importance=_importance_content(manifest),
+    )
+
+
+def tuning_content(curves: Sequence[Curve]) -> list[tuple[charts.Chart, str]]:
+    return [(charts.curve_chart(curve), curve.caption) for curve in curves if len(curve.x) > 1]
+
+
+def write_assessment_report(path: Path, mapped: ClassMap, assessment: Assessment, areas: Sequence[ClassArea]) -> None:
+    render(
+        path,
+        "assessment.html",
+        files=[mapped.name],
+        credits=[],
+        accuracy=assessment.accuracy,
+        colours={entry.name: entry.colour for entry in mapped.legend},
+        areas=areas,
+        total=mapped.sizes.sum(),
+        georeferenced=bool(mapped.scene.grid.crs),
+        notes=assessment.notes,
     )
 
 
@@ -98,7 +121,8 @@ def _importance_content(manifest: Manifest) -> dict[str, Any] | None:
     top = sorted(values, key=lambda name: -values[name])[:_MOST_IMPORTANCES]
     if not top or values[top[0]] <= 0:
         return None
-    group_of = manifest.features.groups if isinstance(manifest.features, ObjectFeatures) else {}
+    features = manifest.members[0].features
+    group_of = features.groups if isinstance(features, ObjectFeatures) and len(manifest.members) == 1 else {}
     groups = []
     for group, colour in _GROUP_COLOURS.items():
         if own := [name for name in values if group_of.get(name) == group]:
@@ -111,12 +135,15 @@ def _importance_content(manifest: Manifest) -> dict[str, Any] | None:
 def _map_content(section: MapSection, manifest: Manifest) -> dict[str, Any]:
     grid, preview, areas = section.scene.grid, section.mapped.preview, section.mapped.areas
     across, down = grid.pixel_size or (1.0, 1.0)
-    sizes = [area.pixels if area.hectares is None else area.hectares for area in areas]
+    sizes = [area.size for area in areas]
     return {
         "imagery": pictures.imagery_picture(preview),
         "classes": pictures.map_picture(preview, manifest.legend),
         "confidence": pictures.confidence_picture(preview),
         "confidence_colours": pictures.CONFIDENCE_COLOURS,
+        "familiar": pictures.familiar_picture(preview),
+        "unfamiliar_colour": pictures.UNFAMILIAR_COLOUR,
+        "unfamiliar_share": section.mapped.unfamiliar_share,
         "shown_bands": preview.bands,
         "step": preview.step,
         "width": preview.values.shape[1],

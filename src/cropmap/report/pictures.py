@@ -11,6 +11,7 @@ from cropmap.labels.legend import Legend
 from cropmap.mapping.preview import Preview
 
 CONFIDENCE_COLOURS = ("#b2182b", "#f2a15f", "#f7f0c4", "#7db8d6", "#20518f")
+UNFAMILIAR_COLOUR = "#e6239b"
 _BACKDROP = 240
 _OUTLINE = (255, 235, 0)
 _OUTLINE_SIDE = 800
@@ -54,6 +55,10 @@ def confidence_picture(preview: Preview) -> str:
     stops = _channels(list(CONFIDENCE_COLOURS))
     ramp = np.column_stack([np.interp(np.arange(10) + 0.5, np.linspace(0, 10, len(stops)), c) for c in stops.T])
     return _indexed(np.where(preview.values > 0, np.minimum(preview.confidence // 10, 9) + 1, 0), ramp)
+
+
+def familiar_picture(preview: Preview) -> str:
+    return _indexed(preview.familiar == 0, _channels([UNFAMILIAR_COLOUR]))
 
 
 def _channels(colours: list[str]) -> Array:

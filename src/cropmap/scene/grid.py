@@ -155,9 +155,11 @@ class Grid:
         """Square metres of ground under each pixel, whatever the projection's distortion."""
         rows = np.linspace(window.top, window.bottom, _AREA_LATTICE)
         cols = np.linspace(window.left, window.right, _AREA_LATTICE)
-        across, down = self._pixel_sides(*(axis.ravel() for axis in np.meshgrid(cols, rows)))
-        lattice = np.linalg.norm(np.cross(across, down), axis=1).reshape(_AREA_LATTICE, _AREA_LATTICE)
+        lattice = self.areas_at(*(axis.ravel() for axis in np.meshgrid(cols, rows))).reshape(_AREA_LATTICE, -1)
         return _linear_weights(window.shape[0]) @ lattice @ _linear_weights(window.shape[1]).T
+
+    def areas_at(self, cols: Array, rows: Array) -> Array:
+        return np.linalg.norm(np.cross(*self._pixel_sides(cols, rows)), axis=1)
 
     def _pixel_sides(self, cols: Array, rows: Array) -> tuple[Array, Array]:
         """Each pixel's two sides as vectors in space, in metres."""

@@ -2,7 +2,6 @@
 
 import os
 import tempfile
-import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
@@ -11,7 +10,6 @@ from pathlib import Path
 from typing import TypedDict, Unpack
 
 import rasterio
-from rasterio.errors import NotGeoreferencedWarning
 
 from cropmap.errors import CropmapError, listing
 from cropmap.scene import bands as vocabulary
@@ -19,7 +17,7 @@ from cropmap.scene.assembly import assemble
 from cropmap.scene.dates import DateRange
 from cropmap.scene.finding import Images, find_sources
 from cropmap.scene.naming import name_bands
-from cropmap.scene.raster import Raster
+from cropmap.scene.raster import Raster, quiet_about_georeferencing
 from cropmap.scene.scene import Scene
 from cropmap.scene.seasons import COMPOSITES, Season
 from cropmap.scene.sensors import sensor_named
@@ -59,8 +57,7 @@ def open_scene(images: Images, season: Season | None = None, **options: Unpack[S
     if dates := options.get("dates"):
         sources = _within(sources, dates)
     with ExitStack() as stack:
-        # Set once for all threads, because Python's warning filters are not thread-safe.
-        stack.enter_context(warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning))
+        stack.enter_context(quiet_about_georeferencing())
         stack.enter_context(rasterio.Env(**{key: value for key, value in _FOR_URLS.items() if key not in os.environ}))
         keep_open = len(sources) <= _MOST_FILES_KEPT_OPEN
         with ThreadPoolExecutor(1 if keep_open else _OPENING_THREADS) as pool:

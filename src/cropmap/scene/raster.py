@@ -2,8 +2,9 @@
 
 import os
 import queue
+import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 import rasterio
 from rasterio.enums import ColorInterp, MaskFlags
-from rasterio.errors import RasterioError
+from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.io import MemoryFile
 
 from cropmap.arrays import Array
@@ -34,6 +35,20 @@ def open_dataset(path: str) -> rasterio.DatasetReader:
         return rasterio.open(path)
     except RasterioError as error:
         raise CropmapError(f"{path} cannot be read as a raster; it may be damaged or incomplete. ({error})") from error
+
+
+def open_image(path: str) -> rasterio.DatasetReader:
+    """The numbers in a picture with a palette mean nothing but their colours."""
+    dataset = open_dataset(path)
+    if dataset.driver not in ("PNG", "BMP", "GIF") or dataset.colorinterp[0] != ColorInterp.palette:
+        return dataset
+    dataset.close()
+    return open_dataset(f"vrt://{path}?expand=rgba")
+
+
+def quiet_about_georeferencing() -> AbstractContextManager[object]:
+    """Enter it once for all threads, because Python's warning filters are not thread-safe."""
+    return warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning)
 
 
 class Raster:
@@ -183,7 +198,7 @@ class Raster:
         return np.iinfo(self.dtype).min <= value <= np.iinfo(self.dtype).max
 
     def _open(self) -> Any:
-        dataset = open_dataset(self.path)
+        dataset = open_image(self.path)
         if self._keep_open:
             self._owned.append(dataset)
         return dataset

@@ -32,15 +32,17 @@ class Runner:
         if self._progress and stage:
             self._progress(stage, done, total)
 
-    def map(self, stage: str, function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-        """Results in the order of the items."""
+    def map(
+        self, stage: str, function: Callable[[Item], Result], items: Sequence[Item], ahead: int = 0
+    ) -> Iterator[Result]:
+        """Results in the order of the items. `ahead` lets more of them wait behind a slow one."""
         self.report(stage, 0, len(items))
         pending: deque[Future[Result]] = deque()
         # One BLAS thread for each worker: more would fight for the cores and change the order of sums.
         with threadpool_limits(1), ThreadPoolExecutor(self.workers) as pool:
             try:
                 for done in range(len(items)):
-                    while len(pending) < min(2 * self.workers, len(items) - done):
+                    while len(pending) < min(max(2 * self.workers, ahead), len(items) - done):
                         pending.append(pool.submit(function, items[done + len(pending)]))
                     result = pending[0].result()
                     pending.popleft()

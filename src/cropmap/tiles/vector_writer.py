@@ -9,10 +9,12 @@ import numpy as np
 import pyogrio.raw
 import pyproj
 import shapely
+from affine import Affine
 from pyogrio.errors import DataLayerError, DataSourceError
 
 from cropmap.arrays import Array
 from cropmap.errors import CropmapError
+from cropmap.scene.grid import Grid, apply
 
 Columns = dict[str, Array]
 """A masked value is written as null."""
@@ -60,7 +62,7 @@ class VectorWriter:
                     driver="GPKG",
                     geometry_type=self._type,
                     crs=self._crs,
-                    promote_to_multi=True,
+                    promote_to_multi=self._type.startswith("Multi"),
                     append=self._started,
                     # Older QGIS warns about any later version.
                     dataset_options={"VERSION": "1.2"},
@@ -69,6 +71,12 @@ class VectorWriter:
         except (DataSourceError, DataLayerError) as error:
             raise CropmapError(f"{self._path.name} cannot be written: {error}") from error
         self._pending, self._started = [], True
+
+
+def on_map(geometries: Array, grid: Grid) -> Array:
+    """From pixels to the grid's coordinates. QGIS shows an image without georeferencing below the x axis."""
+    transform = Affine.scale(1, -1) if grid.transform.is_identity else grid.transform
+    return shapely.transform(geometries, lambda xy: np.column_stack(apply(transform, *xy.T)))
 
 
 def unused_name(name: str, taken: Collection[str]) -> str:

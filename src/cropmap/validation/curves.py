@@ -10,5 +10,6 @@ class Curve(BaseModel):
     y: list[float]
     y_limit: float | None = None
     """Higher values are not drawn, so that they do not flatten the rest."""
+    caption: str = ""
     marks: list[float]
     """The values of x that were chosen or shortlisted."""

@@ -7,7 +7,7 @@ The split chosen is the one that best defeats that guesser without turning the t
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -18,7 +18,7 @@ from cropmap.arrays import Array, rows_by_key
 from cropmap.labels.samples import Samples
 from cropmap.validation.metrics import confusion, kappa
 
-Unit = Literal["fields", "spatial blocks", "groups"]
+Unit = Literal["fields", "spatial blocks", "groups", "places", "chips", "pixels", "objects"]
 
 NEVER_HELD_OUT = -1
 _CHANCE_KAPPA = 0.05
@@ -51,6 +51,8 @@ class Split:
     measured_classes: int
     distance: float
     """From a held-out sample to the nearest training one, on average, in pixels."""
+    group_of: Array | None = None
+    """For each sample, what it was held out with."""
 
 
 def split_samples(samples: Samples, groups: Array | None, count: int, view: int, seed: int) -> Split | None:
@@ -66,7 +68,7 @@ def split_samples(samples: Samples, groups: Array | None, count: int, view: int,
         if groups is None
         else [("groups", groups[samples.fields[first]])]
     )
-    dealt = [(unit, len(set(own)), deal(own, samples.classes[first], count, rng)[field_of]) for unit, own in groupings]
+    dealt = [(unit, own, deal(own, samples.classes[first], count, rng)[field_of]) for unit, own in groupings]
     measurable = _measured_classes(samples, dealt[0][2])
     if measurable < 2:
         return None
@@ -82,17 +84,38 @@ def split_samples(samples: Samples, groups: Array | None, count: int, view: int,
         price = _COST_OF_DISTANCE * split.distance / extent + _COST_OF_FEW_GROUPS / split.groups**0.5
         return leak + leak**2 + price + _COST_OF_LOST_CLASSES * lost
 
-    trials: list[tuple[Split, Array]] = []
-    for gap, (unit, number, folds) in itertools.product(_gaps(centres, view, widen=groups is None), dealt):
+    trials: list[tuple[Split, Array, Array]] = []
+    for gap, (unit, own, folds) in itertools.product(_gaps(centres, view, widen=groups is None), dealt):
         # The model's own view gives way to what the classes can bear; a wider gap holds or is dropped.
         attempt = _try if gap > max(view, 1) else _try_narrowing
-        if trial := attempt(thinned, folds[sketch], unit, number, gap):
-            trials.append((trial, folds))
+        if trial := attempt(thinned, folds[sketch], unit, len(set(own)), gap):
+            trials.append((trial, folds, own))
         if trials[0][0].position_kappa <= _CHANCE_KAPPA:
             break
-    good_enough = min(cost(trial) for trial, _ in trials) + _CHANCE_KAPPA
-    chosen, folds = next(entry for entry in trials if cost(entry[0]) <= good_enough)
-    return _try_narrowing(samples, folds, chosen.unit, chosen.groups, chosen.gap)
+    good_enough = min(cost(trial) for trial, *_ in trials) + _CHANCE_KAPPA
+    chosen, folds, own = next(entry for entry in trials if cost(entry[0]) <= good_enough)
+    return replace(_try_narrowing(samples, folds, chosen.unit, chosen.groups, chosen.gap), group_of=own[field_of])
+
+
+def split_at_random(classes: Array, count: int, seed: int, unit: Unit) -> Split | None:
+    """For samples that have no place: each is its own group."""
+    each = np.arange(len(classes))
+    return split_by(deal(each, classes, count, np.random.default_rng(seed)), each, classes, unit)
+
+
+def split_by(fold_of: Array, group_of: Array, classes: Array, unit: Unit) -> Split | None:
+    if (measured := len(np.unique(classes[fold_of != NEVER_HELD_OUT]))) < 2:
+        return None
+    folds = (Fold(np.flatnonzero(fold_of != n), np.flatnonzero(fold_of == n)) for n in np.unique(fold_of[fold_of >= 0]))
+    return Split(tuple(folds), unit, len(np.unique(group_of)), 0, 0, measured, 0, group_of)
+
+
+def beyond(samples: Samples, others: Samples, gap: int) -> Array:
+    """Which samples lie more than `gap` pixels from all the others."""
+    tree = KDTree(np.column_stack([others.rows, others.cols]), balanced_tree=False)
+    return np.isinf(
+        tree.query(np.column_stack([samples.rows, samples.cols]), p=np.inf, distance_upper_bound=gap + 0.5)[0]
+    )
 
 
 def deal(groups: Array, classes: Array, count: int, rng: np.random.Generator) -> Array:
@@ -162,8 +185,7 @@ def _try(samples: Samples, folds: Array, unit: Unit, groups: int, gap: int) -> S
     made, kept_shares, travelled = [], [], 0.0
     for fold in np.unique(folds[folds != NEVER_HELD_OUT]):
         held_out, others = np.flatnonzero(folds == fold), np.flatnonzero(folds != fold)
-        distances = KDTree(positions[held_out]).query(positions[others], p=np.inf, distance_upper_bound=gap + 0.5)[0]
-        training = others[np.isinf(distances) | (folds[others] == NEVER_HELD_OUT)]
+        training = others[beyond(samples[others], samples[held_out], gap) | (folds[others] == NEVER_HELD_OUT)]
         before, after = (np.bincount(samples.classes[rows], votes[rows], classes) for rows in (others, training))
         if (after < _LEAST_CLASS_SHARE * before).any():
             return None

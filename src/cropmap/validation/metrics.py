@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from cropmap.arrays import Array
+from cropmap.validation.intervals import Interval
 
 
 class ClassAccuracy(BaseModel):
@@ -20,6 +21,9 @@ class ClassAccuracy(BaseModel):
     users_accuracy: float | None
     producers_accuracy: float | None
     f1: float | None
+    one_vs_rest_accuracy: float | None = None
+    mcc: float | None = None
+    intervals: dict[str, Interval | None] = {}
 
 
 class ConfusionMatrix(BaseModel):
@@ -32,9 +36,9 @@ class ConfusionMatrix(BaseModel):
 class Validation(BaseModel):
     """How the figures were obtained."""
 
-    method: Literal["cross-validation", "hold-out", "test labels", "none"]
+    method: Literal["cross-validation", "hold-out", "test labels", "probability sample", "training data", "none"]
     description: str
-    held_out: Literal["fields", "spatial blocks", "groups"] | None = None
+    held_out: str | None = None
     folds: int | None = None
     groups: int | None = None
     gap_pixels: int | None = None
@@ -50,12 +54,19 @@ class Accuracy(BaseModel):
     kappa: float | None
     macro_f1: float | None
     mcc: float | None
+    mean_one_vs_rest_accuracy: float | None
+    """What the RSMPA-DLFCC paper calls accuracy."""
+    intervals: dict[str, Interval | None] = {}
+    """At 95%."""
     classes: list[ClassAccuracy]
     confusion_matrix: ConfusionMatrix
     validation: Validation
     weighting: str = (
         "Every labelled pixel counts once, so the figures follow the class proportions of the labels, not of the map."
     )
+    as_labelled: "Accuracy | None" = None
+    """With every labelled pixel counting once, where the figures above are weighted."""
+    on_training_data: "Accuracy | None" = None
 
 
 def confusion(reference: Array, mapped: Array, weights: Array, classes: int) -> Array:
@@ -79,10 +90,17 @@ def macro_f1(matrix: Array) -> float | None:
     return _mean((2 * np.diag(matrix)[present] / (matrix.sum(axis=0) + matrix.sum(axis=1))[present]).tolist())
 
 
+def macro_precision(matrix: Array) -> float | None:
+    """A class that is never mapped counts 0."""
+    return _mean((np.diag(matrix) / np.maximum(matrix.sum(axis=0), 1e-9))[matrix.any(axis=1)].tolist())
+
+
 def summarise(
     matrix: Array, names: Sequence[str], values: Sequence[int | None], fields: Sequence[int], validation: Validation
 ) -> Accuracy:
     hits, mapped, actual = np.diag(matrix), matrix.sum(axis=0), matrix.sum(axis=1)
+    rest = matrix.sum() - mapped - actual + hits
+    against_rest = np.array([[hits, actual - hits], [mapped - hits, rest]]).transpose(2, 0, 1)
     classes = [
         ClassAccuracy(
             name=names[index],
@@ -93,6 +111,8 @@ def summarise(
             users_accuracy=_ratio(hits[index], mapped[index]) if actual[index] else None,
             producers_accuracy=_ratio(hits[index], actual[index]),
             f1=_ratio(2 * hits[index], actual[index] + mapped[index]) if actual[index] else None,
+            one_vs_rest_accuracy=_ratio(hits[index] + rest[index], matrix.sum()) if actual[index] else None,
+            mcc=matthews(against_rest[index]),
         )
         for index in range(len(names))
     ]
@@ -102,6 +122,7 @@ def summarise(
         kappa=kappa(matrix),
         macro_f1=macro_f1(matrix),
         mcc=matthews(matrix),
+        mean_one_vs_rest_accuracy=_mean([entry.one_vs_rest_accuracy for entry in classes]),
         classes=classes,
         confusion_matrix=ConfusionMatrix(classes=list(names), pixels=matrix.round(2).tolist()),
         validation=validation,

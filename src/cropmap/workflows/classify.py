@@ -15,10 +15,20 @@ from cropmap.workflows.train import training_run
 def classify(images: Images, *, labels: ShapeSource, out: Folder, **options: Unpack[ClassifyOptions]) -> ClassifyResult:
     """Train on the labelled fields, measure the accuracy, map the images and write everything to `out`."""
     refuse_unknown(options, ClassifyOptions)
-    polygons = options.get("polygons", False)
-    with training_run(images, labels, out, options, polygons) as (fitted, scratch, runner):
+    with training_run(images, labels, out, options, options.get("min_area")) as (fitted, scratch, runner):
         evidence, scene = fitted.model.manifest.evidence, fitted.scene
-        levels = fitted.levels.segments if fitted.levels else []
-        job = MapJob(fitted.model, scene, scene, fitted.zones, levels, fitted.parcels, polygons, evidence.notes, True)
-        mapped = write_map(job, scratch, Path(out), runner)
+        levels, labelled = fitted.levels.segments if fitted.levels else [], fitted.trial.labels.geometries
+        job = MapJob(
+            fitted.model,
+            scene,
+            scene,
+            fitted.mapper(),
+            fitted.zones,
+            levels,
+            fitted.parcels,
+            labelled,
+            evidence.notes,
+            True,
+        )
+        mapped = write_map(job, options, scratch, Path(out), runner)
     return ClassifyResult(**vars(mapped), model=Path(out) / MODEL, accuracy=evidence.accuracy)

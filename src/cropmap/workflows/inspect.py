@@ -8,7 +8,8 @@ from cropmap.features.indices import INDICES
 from cropmap.labels.labels import LabelOptions, read_labels
 from cropmap.labels.samples import ClassCount, draw_samples
 from cropmap.labels.vectors import ShapeSource
-from cropmap.recipes.auto import pick_method
+from cropmap.recipes.blend import Blend
+from cropmap.recipes.loading import AUTO, load_method
 from cropmap.scene.bands import split
 from cropmap.scene.finding import Images
 from cropmap.scene.grid import Grid
@@ -38,8 +39,8 @@ class Inspection:
     bands: tuple[BandInfo, ...]
     indices: tuple[str, ...]
     classes: tuple[ClassCount, ...]
-    method: str | None
-    """What `auto` would pick; None without labels."""
+    members: tuple[str, ...]
+    """What `auto` would try; none without labels."""
     notes: tuple[str, ...]
 
 
@@ -53,14 +54,16 @@ def inspect(images: Images, *, labels: ShapeSource | None = None, **options: Unp
         if scene.unsure_of_offset:
             notes.append(str(offset_error(scene.unsure_of_offset, "a map will be sound but indices may not be")))
         classes: tuple[ClassCount, ...] = ()
-        method = None
+        members: tuple[str, ...] = ()
         if labels is not None:
             fields = read_labels(labels, scene.grid, **pick(options, LabelOptions))
             census = draw_samples(scene, fields, Runner(), per_class=1)[1]
-            classes, method = census.classes, pick_method(scene, lambda: census)[0]
+            auto, classes = load_method(AUTO), census.classes
+            assert isinstance(auto, Blend)
+            members = tuple(member.name for member in auto.members if not member.obstacle(scene, classes))
             notes += [*fields.notes, *census.notes(fields.name)]
         bands = tuple(_describe(scene, band) for band in scene.bands)
-        return Inspection(scene.grid, bands, tuple(indices), classes, method, (*notes, *catalogue.notes))
+        return Inspection(scene.grid, bands, tuple(indices), classes, members, (*notes, *catalogue.notes))
 
 
 def _describe(scene: Scene, band: str) -> BandInfo:

@@ -2,25 +2,18 @@
 
 from dataclasses import dataclass
 
-from cropmap.recipes.auto import RULE
-from cropmap.recipes.loading import AUTO, load_recipe, shipped_names
+from cropmap.recipes.loading import load_method, shipped_names
 
 
 @dataclass(frozen=True)
 class MethodInfo:
     name: str
     description: str
-    recipe: str | None
-    """TOML with every setting explained; None for `auto`, which picks another method."""
+    recipe: str
+    """TOML with every setting explained."""
 
 
 def methods(name: str | None = None) -> list[MethodInfo]:
     """Every method, or just the named one."""
-    return [_describe(each) for each in ([name] if name else [AUTO, *shipped_names()])]
-
-
-def _describe(name: str) -> MethodInfo:
-    if name == AUTO:
-        return MethodInfo(AUTO, f"The default: {RULE}", None)
-    recipe = load_recipe(name)
-    return MethodInfo(recipe.name, recipe.description, recipe.to_toml())
+    recipes = map(load_method, [name] if name else shipped_names())
+    return [MethodInfo(recipe.name, recipe.description, recipe.to_toml()) for recipe in recipes]

@@ -1,7 +1,7 @@
 """The keyword options that the functions share, and the routing of each group to the layer that owns it."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypedDict, TypeVar, cast
+from typing import Any, Literal, TypedDict, TypeVar, cast
 
 from cropmap.errors import CropmapError, listing
 from cropmap.labels.labels import LabelOptions
@@ -10,7 +10,7 @@ from cropmap.labels.vectors import ShapeSource, read_shapes
 from cropmap.recipes.loading import Method, RecipeOptions
 from cropmap.scene.grid import Grid
 from cropmap.scene.opening import SceneOptions
-from cropmap.tiles.runner import Progress
+from cropmap.tiles.runner import Progress, Runner
 
 Group = TypeVar("Group")
 
@@ -37,6 +37,7 @@ class ParcelOptions(TypedDict, total=False):
 
 class PredictOptions(ImageryOptions, ParcelOptions, RunOptions, total=False):
     polygons: bool
+    min_area: float | str | None
     device: str | None
 
 
@@ -50,6 +51,7 @@ class TrainOptions(ImageryOptions, LabelOptions, ParcelOptions, RecipeOptions, R
 
 class ClassifyOptions(TrainOptions, total=False):
     polygons: bool
+    min_area: float | str | None
 
 
 class SegmentOptions(ImageryOptions, LabelOptions, RecipeOptions, RunOptions, total=False):
@@ -64,10 +66,24 @@ class SelectOptions(StackOptions, LabelOptions, total=False):
     seed: int
 
 
+class SampleOptions(RunOptions, total=False):
+    precision: float | None
+    count: int | None
+    seed: int
+
+
+class AssessOptions(LabelOptions, RunOptions, total=False):
+    design: Literal["simple-random", "stratified"] | None
+
+
 class SearchOptions(TypedDict, total=False):
     collection: str | Sequence[str] | None
     max_cloud: float | None
     overwrite: bool
+
+
+def runner_for(options: Mapping[str, Any]) -> Runner:
+    return Runner(options.get("workers"), options.get("progress"))
 
 
 def checked_seed(options: Mapping[str, Any]) -> int:

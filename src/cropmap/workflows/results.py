@@ -25,6 +25,7 @@ class TrainResult(RunResult):
     method: str
     model: Path
     accuracy: Accuracy
+    review: Path | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +33,9 @@ class PredictResult(RunResult):
     method: str
     map: Path
     confidence: Path
+    familiar: Path
+    unfamiliar_share: float
+    review: Path | None
     areas: tuple[ClassArea, ...]
     segments: Path | None
     objects: Path | None
@@ -41,6 +45,34 @@ class PredictResult(RunResult):
 @dataclass(frozen=True, kw_only=True)
 class ClassifyResult(TrainResult, PredictResult):
     pass
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChipResult(RunResult):
+    method: str
+    predictions: Path
+    counts: dict[str, int]
+    accuracy: Accuracy | None
+    """Where the chips lie in folders that are named after the model's classes."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class AssessResult(RunResult):
+    accuracy: Accuracy
+    areas: tuple[ClassArea, ...]
+
+
+@dataclass(frozen=True)
+class Stratum:
+    name: str
+    share: float
+    points: int
+
+
+@dataclass(frozen=True)
+class SampleResult:
+    path: Path
+    strata: tuple[Stratum, ...]
 
 
 @dataclass(frozen=True)

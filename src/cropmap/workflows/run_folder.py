@@ -20,14 +20,22 @@ MODEL = "model.cropmap"
 SEGMENTS = "segments.tif"
 OBJECTS = "objects.gpkg"
 PARCELS = "parcels.gpkg"
+FAMILIAR = "familiar.tif"
+REVIEW = "review.gpkg"
+PREDICTIONS = "predictions.csv"
 CHECKPOINTS = ".checkpoints"
 RECIPE = "recipe.toml"
 RESULTS = "results.csv"
-RUN = (MAP, CONFIDENCE, AREAS, ACCURACY, REPORT, MODEL, SEGMENTS, OBJECTS, PARCELS)
+RUN = (MAP, CONFIDENCE, AREAS, ACCURACY, REPORT, MODEL, SEGMENTS, OBJECTS, PARCELS, FAMILIAR, REVIEW)
 # QGIS keeps statistics, pyramids and journals in these; left behind, they would describe the earlier files.
 _SIDE_FILES = ("", ".aux.xml", ".ovr", "-wal", "-shm")
 
 Folder = str | os.PathLike[str]
+
+
+def file_in(run: Folder, name: str) -> Path:
+    """For an argument that may name a run's folder or the file itself."""
+    return Path(run) / name if Path(run).is_dir() else Path(run)
 
 
 @contextmanager

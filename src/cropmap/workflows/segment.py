@@ -1,7 +1,6 @@
 """`segment`: divide an image into objects."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
@@ -10,11 +9,10 @@ import numpy as np
 from cropmap.arrays import Array
 from cropmap.errors import CropmapError
 from cropmap.labels.labels import LabelOptions, read_labels
-from cropmap.labels.samples import draw_samples
 from cropmap.labels.vectors import ShapeSource
 from cropmap.mapping.model import Objects
-from cropmap.mapping.splitting import split_labels
-from cropmap.mapping.units import describe_objects, prepare_units
+from cropmap.mapping.trial import Trial
+from cropmap.mapping.units import Store, describe_objects
 from cropmap.objects.exporting import write_ids, write_outlines
 from cropmap.objects.feature_set import choose_object_features
 from cropmap.objects.hierarchy import Segments
@@ -27,7 +25,7 @@ from cropmap.scene.scene import Scene
 from cropmap.tiles.runner import Runner
 from cropmap.tiles.vector_writer import Columns
 from cropmap.workflows.imagery import input_files, open_images
-from cropmap.workflows.options import SegmentOptions, pick, refuse_unknown
+from cropmap.workflows.options import SegmentOptions, pick, refuse_unknown, runner_for
 from cropmap.workflows.results import Level, SegmentResult
 from cropmap.workflows.run_folder import OBJECTS, REPORT, SEGMENTS, Folder, run_folder
 
@@ -40,7 +38,7 @@ def segment(
 ) -> SegmentResult:
     """Write the objects to `out`. Without a scale or an object size the scale is chosen, by the labels if given."""
     refuse_unknown(options, SegmentOptions)
-    runner, folder = Runner(options.get("workers"), options.get("progress")), Path(out)
+    runner, folder = runner_for(options), Path(out)
     recipe = load_recipe(_METHOD, **pick(options, RecipeOptions))
     if labels is not None and (recipe.segmentation.object_size or len(recipe.segmentation.scale) == 1):
         raise CropmapError("--labels chooses among scales, but only one size was given. Leave out one of the two.")
@@ -74,15 +72,14 @@ def _segment(
         levels = segment_scene(scene, recipe.segmentation, scratch, runner)
         return levels, describe_objects(levels, levels.best_without_labels)
     labels = read_labels(source, scene.grid, **options)
-    samples, _ = draw_samples(scene, labels, runner, recipe.samples_per_class)
-    samples = replace(samples, classes=np.unique(samples.classes, return_inverse=True)[1])
-    if not (split := split_labels(scene, samples, labels.groups, recipe.folds, 0, 0, runner)):
+    trial = Trial.draw(scene, labels, (recipe.samples_per_class, 1), 0, runner).divided(recipe.folds, 0, runner)
+    if not trial.split:
         raise CropmapError(
             f"{labels.name} cannot choose a scale: that takes at least two classes with two separate fields each. "
             "Label more fields, or leave out --labels."
         )
     features, _ = choose_object_features(scene, recipe.features)
-    units = prepare_units(scene, recipe, features, samples, split.folds, None, 0, scratch, runner)
+    units = Store(scratch, runner).prepare(trial, recipe, features)
     assert units.levels
     assert units.objects
     return units.levels, units.objects

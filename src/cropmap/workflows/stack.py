@@ -11,10 +11,9 @@ from cropmap.scene import bands as vocabulary
 from cropmap.scene.finding import Images
 from cropmap.scene.offsets import offset_error
 from cropmap.tiles.plan import tile_side
-from cropmap.tiles.runner import Runner
 from cropmap.tiles.writer import TileWriter
 from cropmap.workflows.imagery import input_files, open_images
-from cropmap.workflows.options import StackOptions, pick, refuse_unknown
+from cropmap.workflows.options import StackOptions, pick, refuse_unknown, runner_for
 from cropmap.workflows.results import StackResult
 from cropmap.workflows.run_folder import Folder, run_folder
 
@@ -24,7 +23,7 @@ _PLAIN_BANDS = "max-likelihood"
 def stack(images: Images, *, out: Folder, **options: Unpack[StackOptions]) -> StackResult:
     """Write the features, by default the bands, to the file `out` as a Cloud-Optimized GeoTIFF with named bands."""
     refuse_unknown(options, StackOptions)
-    runner, path = Runner(options.get("workers"), options.get("progress")), Path(out)
+    runner, path = runner_for(options), Path(out)
     if path.suffix.lower() not in (".tif", ".tiff"):
         raise CropmapError(f"`stack` writes one GeoTIFF, so -o must name a .tif file, not {path}.")
     recipe = load_recipe(options.get("method") or _PLAIN_BANDS, **pick(options, RecipeOptions))

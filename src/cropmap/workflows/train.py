@@ -7,37 +7,54 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
+from cropmap.errors import CropmapError, counted
 from cropmap.labels.labels import LabelOptions, read_labels
-from cropmap.labels.samples import draw_samples
 from cropmap.labels.vectors import ShapeSource
 from cropmap.learners.base import Workplace
-from cropmap.mapping.fitting import Fitted, Job, fit_model
+from cropmap.mapping.chip_trial import LabelledChips
+from cropmap.mapping.fitting import Fitted, Job, fit_model, set_up
+from cropmap.mapping.model import Model
 from cropmap.mapping.model_file import save_model
-from cropmap.recipes.auto import pick_method
-from cropmap.recipes.loading import AUTO, RecipeOptions, load_recipe
+from cropmap.mapping.review import write_doubtful_labels
+from cropmap.mapping.sieving import pixels_in
+from cropmap.recipes.blend import AnyRecipe
+from cropmap.recipes.loading import AUTO, RecipeOptions, load_for_chips, load_method
+from cropmap.report.chips import write_chip_report
 from cropmap.report.objects import objects_content
 from cropmap.report.page import write_report
 from cropmap.scene.finding import Images
-from cropmap.scene.scene import Scene
 from cropmap.tiles.runner import Runner
+from cropmap.workflows.chips import chip_folder, fit_chips
 from cropmap.workflows.imagery import input_files, open_images
-from cropmap.workflows.map_outputs import recipe_for_outputs
-from cropmap.workflows.options import ImageryOptions, TrainOptions, checked_seed, pick, read_parcels, refuse_unknown
+from cropmap.workflows.options import (
+    ImageryOptions,
+    TrainOptions,
+    checked_seed,
+    pick,
+    read_parcels,
+    refuse_unknown,
+    runner_for,
+)
 from cropmap.workflows.results import TrainResult
-from cropmap.workflows.run_folder import ACCURACY, CHECKPOINTS, MODEL, REPORT, Folder, run_folder
+from cropmap.workflows.run_folder import ACCURACY, CHECKPOINTS, MODEL, REPORT, REVIEW, Folder, run_folder
 
 
-def train(images: Images, *, labels: ShapeSource, out: Folder, **options: Unpack[TrainOptions]) -> TrainResult:
-    """Fit a model to the labelled fields, and write it to `out` with its accuracy and a report."""
+def train(
+    images: Images, *, out: Folder, labels: ShapeSource | None = None, **options: Unpack[TrainOptions]
+) -> TrainResult:
+    """Fit a model to the labelled fields or to a folder of chips, and write it to `out` with its accuracy."""
     refuse_unknown(options, TrainOptions)
-    with training_run(images, labels, out, options) as (fitted, scratch, _):
-        manifest, levels = fitted.model.manifest, fitted.levels
-        objects = (
-            objects_content(fitted.scene, manifest.objects, levels.segments)
-            if manifest.objects and levels and fitted.zones
-            else None
-        )
-        write_report(scratch / REPORT, manifest, objects)
+    if labels is None:
+        manifest = _train_on_chips(images, Path(out), options).manifest
+    else:
+        with training_run(images, labels, out, options) as (fitted, scratch, _):
+            manifest, levels = fitted.model.manifest, fitted.levels
+            objects = (
+                objects_content(fitted.scene, manifest.objects, levels.segments)
+                if manifest.objects and levels and fitted.zones
+                else None
+            )
+            write_report(scratch / REPORT, manifest, objects)
     folder, evidence = Path(out), manifest.evidence
     return TrainResult(
         folder=folder,
@@ -46,58 +63,65 @@ def train(images: Images, *, labels: ShapeSource, out: Folder, **options: Unpack
         notes=tuple(evidence.notes),
         model=folder / MODEL,
         accuracy=evidence.accuracy,
+        review=folder / REVIEW if (folder / REVIEW).exists() else None,
     )
 
 
 @contextmanager
 def training_run(
-    images: Images, labels: ShapeSource, out: Folder, options: TrainOptions, polygons: bool = False
+    images: Images, labels: ShapeSource, out: Folder, options: TrainOptions, min_area: float | str | None = None
 ) -> Iterator[tuple[Fitted, Path, Runner]]:
     """Train, and stage the model and its accuracy. They are published with whatever the caller adds."""
-    runner = Runner(options.get("workers"), options.get("progress"))
+    runner, recipe = runner_for(options), load_method(options.get("method") or AUTO, **pick(options, RecipeOptions))
     with open_images(images, options) as scene:
-        inputs = input_files(scene, options, labels)
-        with run_folder(out, options.get("overwrite", False), inputs) as scratch:
-            job = _prepare(scene, labels, options, Path(out) / CHECKPOINTS, runner)
-            job = replace(job, recipe=recipe_for_outputs(job.recipe, polygons))
-            fitted = fit_model(job, scratch, runner)
-            save_model(fitted.model, scratch / MODEL)
-            (scratch / ACCURACY).write_text(fitted.model.manifest.evidence.accuracy.model_dump_json(indent=1), "utf-8")
+        # Checked now, and not after minutes of training.
+        pixels_in(min_area, scene.grid)
+        with run_folder(out, options.get("overwrite", False), input_files(scene, options, labels)) as scratch:
+            fields = read_labels(labels, scene.grid, **pick(options, LabelOptions))
+            job = replace(_job(recipe, Path(out), options), parcels=read_parcels(options, scene.grid))
+            if (source := options.get("test_labels")) is not None:
+                shared: LabelOptions = {**pick(options, LabelOptions), "layer": options.get("test_layer")}
+                shared |= {"where": None, "group_field": None}
+                job = replace(job, test_labels=read_labels(source, scene.grid, "--test-layer", **shared))
+            fitted = fit_model(job, set_up(job, scene, fields, runner), scratch, runner)
+            if len(rows := fitted.outcome.rows):
+                doubtful = write_doubtful_labels(scratch / REVIEW, fitted.trial, rows, fitted.outcome.held_out(None))
+                fitted.model.manifest.evidence.notes += [
+                    f"{REVIEW} ranks {counted(doubtful, 'label')} that a model without it took for another class."
+                ] * bool(doubtful)
+            _stage(fitted.model, scratch)
             yield fitted, scratch, runner
     shutil.rmtree(Path(out) / CHECKPOINTS, ignore_errors=True)
 
 
-def _prepare(scene: Scene, source: ShapeSource, options: TrainOptions, checkpoints: Path, runner: Runner) -> Job:
-    seed, method, test_source = checked_seed(options), options.get("method") or AUTO, options.get("test_labels")
-    labels = read_labels(source, scene.grid, **pick(options, LabelOptions))
-    test_labels = None
-    if test_source is not None:
-        shared: LabelOptions = {
-            "class_field": options.get("class_field"),
-            "encoding": options.get("encoding"),
-            "layer": options.get("test_layer"),
-        }
-        test_labels = read_labels(test_source, scene.grid, "--test-layer", **shared)
-    notes = []
-    if method == AUTO:
-        method, reason = pick_method(scene, lambda: draw_samples(scene, labels, runner, per_class=1)[1])
-        notes.append(f"The method {method} was chosen automatically, because {reason}.")
-    recipe = load_recipe(method, **pick(options, RecipeOptions))
+def _train_on_chips(images: Images, out: Path, options: TrainOptions) -> Model:
+    try:
+        folder = chip_folder(images, "Without --labels, the input")
+    except CropmapError as error:
+        raise CropmapError(f"To train on a scene, give its labels with --labels. {error}") from error
+    runner, recipe = runner_for(options), load_for_chips(options.get("method") or AUTO, **pick(options, RecipeOptions))
+    chips = LabelledChips.find(folder)
+    with run_folder(out, options.get("overwrite", False), []) as scratch:
+        fitted, on_training = fit_chips(_job(recipe, out, options), chips, options, scratch, runner)
+        manifest = fitted.model.manifest
+        _stage(fitted.model, scratch)
+        write_chip_report(
+            scratch / REPORT, manifest, [chips.name], fitted.tested, on_training, None, manifest.evidence.notes
+        )
+    shutil.rmtree(out / CHECKPOINTS, ignore_errors=True)
+    return fitted.model
+
+
+def _job(recipe: AnyRecipe, out: Path, options: TrainOptions) -> Job:
     given = {
         name: ",".join(value) if isinstance(value, list | tuple) else str(value)
         for name, value in pick(options, ImageryOptions).items()
         if name in ("bands", "sensor", "scale", "offset")
     }
-    parcels = read_parcels(options, scene.grid)
-    return Job(
-        scene,
-        labels,
-        test_labels,
-        parcels,
-        recipe,
-        seed,
-        options.get("quick", False),
-        given,
-        notes,
-        Workplace(options.get("device") or "auto", checkpoints),
-    )
+    workplace = Workplace(options.get("device") or "auto", out / CHECKPOINTS)
+    return Job(recipe, checked_seed(options), options.get("quick", False), given, workplace)
+
+
+def _stage(model: Model, scratch: Path) -> None:
+    save_model(model, scratch / MODEL)
+    (scratch / ACCURACY).write_text(model.manifest.evidence.accuracy.model_dump_json(indent=1), "utf-8")

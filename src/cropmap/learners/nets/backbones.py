@@ -1,6 +1,7 @@
 """The networks that turn a patch into features, and their pretrained weights."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any
@@ -13,6 +14,7 @@ from torch import nn
 from cropmap.errors import CropmapError, listing
 from cropmap.learners.nets.devices import Dropout
 from cropmap.learners.nets.patch_net import BACKBONES, PatchNet
+from cropmap.learners.nets.simam import add_simam
 from cropmap.scene import bands as vocabulary
 
 _COLOURS = ("red", "green", "blue")
@@ -29,6 +31,9 @@ def build_backbone(settings: PatchNet, channels: int) -> Any:
         )
     if name == "lcnet-13":
         return _lcnet(nn.Conv2d(channels, 32, 3, 2), nn.ReLU(), nn.Conv2d(32, 64, 3, padding=1), nn.ReLU())
+    if name == "dense":
+        first, second = nn.Linear(channels * settings.side_seen**2, 512), nn.Linear(512, 256)
+        return nn.Sequential(nn.Flatten(), first, nn.BatchNorm1d(512), nn.ReLU(), second, nn.ReLU())
     if name == "alexnet":
         return _alexnet(channels, settings.response_norm)
     import timm
@@ -37,7 +42,10 @@ def build_backbone(settings: PatchNet, channels: int) -> Any:
         raise CropmapError(
             f"There is no network '{name}'. Choose {listing(BACKBONES, 99)}, or a name from timm.list_models()."
         )
-    return timm.create_model(name, in_chans=channels, num_classes=0)
+    backbone = timm.create_model(name, in_chans=channels, num_classes=0)
+    if settings.simam != "none":
+        add_simam(backbone, settings.simam)
+    return backbone
 
 
 def load_pretrained(backbone: nn.Module, settings: PatchNet, features: Sequence[str]) -> None:
@@ -64,6 +72,17 @@ def load_pretrained(backbone: nn.Module, settings: PatchNet, features: Sequence[
             f"The pretrained weights of {settings.network} cannot be had from {source} ({type(error).__name__}: "
             f"{str(error)[:200]}). Give a file with --set weights=FILE, or do without: --set pretrained=false."
         ) from error
+    # Other bands have no filters of their own until the first layer has learnt some.
+    if settings.frozen and sorted(features) == sorted(_COLOURS):
+        _freeze(backbone, settings.frozen)
+
+
+def _freeze(backbone: Any, stages: int) -> None:
+    last = backbone.feature_info[min(stages, len(backbone.feature_info)) - 1]["module"]
+    names = [name for name, _ in backbone.named_modules()]
+    for name in names[1 : names.index(last) + 1]:
+        if not last.startswith(f"{name}."):
+            backbone.get_submodule(name).requires_grad_(False)
 
 
 def colour_mixing(features: Sequence[str]) -> torch.Tensor:
@@ -81,6 +100,7 @@ def _from_file(path: Path) -> dict[str, torch.Tensor]:
     return torch.load(path, map_location="cpu", weights_only=True)
 
 
+@lru_cache(1)
 def _downloaded(name: str) -> dict[str, torch.Tensor]:
     if name == "alexnet":
         from torchvision.models import AlexNet_Weights

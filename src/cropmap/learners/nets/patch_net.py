@@ -1,13 +1,14 @@
 """A network that gives a pixel its class from the patch around it."""
 
 import math
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from cropmap.arrays import Array
 from cropmap.learners.base import Arrays, Classifier, Tick
 from cropmap.learners.nets.settings import Network
+from cropmap.learners.tables import TableLearner
 from cropmap.learners.training_set import TrainingSet
 
 # The papers' names for the networks that they compare, and timm's.
@@ -28,7 +29,7 @@ class PatchNet(Network):
     kind: Literal["patch-net"] = "patch-net"
     # No colon, with which timm would fetch a model's definition from wherever a model file said.
     network: str = Field(
-        default="resnet-18", pattern=r"^[\w.-]+$", description="lcnet-27, lcnet-13, alexnet or a timm model."
+        default="resnet-18", pattern=r"^[\w.-]+$", description="lcnet-27, lcnet-13, dense, alexnet or a timm model."
     )
     patch: int = Field(default=57, ge=1, le=255, description="Side of the patch around a pixel.")
     input_size: int = Field(default=0, ge=0, le=512, description="Side to which a patch is resized; 0 leaves it.")
@@ -41,20 +42,32 @@ class PatchNet(Network):
     fgmf: bool = Field(default=False, description="Fine-grained multi-scale fusion of strides 4, 8 and 32.")
     cgar: bool = Field(default=False, description="Attention guided by a first guess at the class.")
     response_norm: bool = Field(default=False, description="AlexNet's local response normalisation.")
-    then_svm: bool = Field(default=False, description="Classify the trained network's features with an SVM.")
+    simam: Literal["none", "first", "last"] = Field(
+        default="none", description="SimAM after the first or the last convolution of each EfficientNet block."
+    )
+    frozen: int = Field(
+        default=0, ge=0, le=4, description="Leading stages that keep their pretrained weights, on plain RGB only."
+    )
     exact: bool = Field(default=False, description="Map with one patch for every pixel, however long that takes.")
     patch_budget: int = Field(
         default=40_000,
         ge=100,
         description="A scene with more pixels than this is mapped by segments, with about as many patches.",
     )
+    head: Annotated[TableLearner, Field(discriminator="kind")] | None = Field(
+        default=None, description="A learner that classifies the trained network's features."
+    )
 
     @model_validator(mode="after")
     def _parts_fit_together(self) -> Self:
-        if self.network in _OWN_INPUT_SIZES and (self.pretrained or self.weights):
+        if self.network in (*_OWN_INPUT_SIZES, "dense") and (self.pretrained or self.weights):
             raise ValueError(f"{self.network} has no pretrained weights")
-        if self.network in (*_OWN_INPUT_SIZES, "alexnet") and (self.pyramid or self.fgmf or self.cgar):
-            raise ValueError("pyramid, fgmf and cgar need a timm model")
+        if self.network in (*_OWN_INPUT_SIZES, "dense", "alexnet") and (
+            self.pyramid or self.fgmf or self.cgar or self.frozen
+        ):
+            raise ValueError("pyramid, fgmf, cgar and frozen need a timm model")
+        if self.simam != "none" and "efficientnet" not in self.network:
+            raise ValueError("simam needs an EfficientNet")
         return self
 
     @property
@@ -74,6 +87,9 @@ class PatchNet(Network):
     @property
     def pixel_budget(self) -> int | None:
         return None if self.exact else self.patch_budget
+
+    def without_head(self) -> Self:
+        return self.model_copy(update={"head": None})
 
     def fit(self, data: TrainingSet, rows: Array, seed: int, tick: Tick) -> Classifier:
         from cropmap.learners.nets.patches import fit_patches

@@ -1,14 +1,13 @@
 """Fits and runs a patch network. Patches are cut from memory as they are needed."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
 from cropmap.arrays import Array, softmax
-from cropmap.learners.base import Arrays, Classifier, Tick
+from cropmap.learners.base import Arrays, Classifier, TableClassifier, Tick, prefixed, under
 from cropmap.learners.nets.backbones import load_pretrained
 from cropmap.learners.nets.devices import (
     as_tensor,
@@ -25,10 +24,9 @@ from cropmap.learners.nets.patch_net import PatchNet
 from cropmap.learners.nets.training import shift_to_labels, train
 from cropmap.learners.scaling import fit_scaling, standardise
 from cropmap.learners.selection import thinned
-from cropmap.learners.svm import Svm
 from cropmap.learners.training_set import TrainingSet
 
-_SVM = "svm."
+_HEAD = "head/"
 # About this many input pixels go through the network at once: enough to fill the cores' vectors, or a GPU.
 _PIXELS_AT_ONCE = {"cpu": 2**17, "cuda": 2**22, "mps": 2**20}
 
@@ -41,12 +39,12 @@ class PatchClassifier(Classifier):
         with seeded(0):
             self._network = PatchLayers(settings, features, classes)
         load_arrays(
-            self._network, {name: array for name, array in arrays.items() if not name.startswith(_SVM)}, features
+            self._network, {name: array for name, array in arrays.items() if not name.startswith(_HEAD)}, features
         )
         fold_batch_norms(self._network, torch.zeros(1, features, settings.patch, settings.patch))
         placed(self._network, self._device)
-        of_svm = {name.removeprefix(_SVM): array for name, array in arrays.items() if name.startswith(_SVM)}
-        self._svm = Svm().restore(of_svm, self._network.classify.in_features, classes) if of_svm else None
+        width = self._network.classify.in_features
+        self._head = settings.head and settings.head.restore(under(_HEAD, arrays), width, classes)
 
     def predict_image(self, values: Array, wanted: Array) -> Array:
         image = standardise(values.transpose(1, 2, 0), self.arrays)
@@ -60,7 +58,6 @@ class PatchClassifier(Classifier):
         return self._run(len(rows), lambda own: _cut(data, rows[own], self._patch, self.arrays), self._probabilities)
 
     def embed_samples(self, data: TrainingSet) -> Array:
-        """(features, samples): what the last layer sees."""
         rows = np.arange(len(data.samples))
         return self._run(len(rows), lambda own: _cut(data, rows[own], self._patch, self.arrays), self._embeddings)
 
@@ -79,8 +76,8 @@ class PatchClassifier(Classifier):
         return self._network.embed(patches)[0].float().cpu().numpy().T
 
     def _probabilities(self, patches: torch.Tensor) -> Array:
-        if self._svm:
-            return self._svm.predict(self._embeddings(patches))
+        if isinstance(self._head, TableClassifier):
+            return self._head.predict(self._embeddings(patches))
         return softmax(self._network(patches).float().cpu().numpy().T, axis=0)
 
 
@@ -96,15 +93,12 @@ def fit_patches(settings: PatchNet, data: TrainingSet, rows: Array, seed: int, t
 
     counted, findings = train(settings, network, cut, data, rows, seed, tick)
     network.classify.bias.data += settings.label_odds * shift_to_labels(data, rows, counted)
-    classifier = PatchClassifier(settings, arrays := scaling | saved_arrays(network), *shape)
-    if settings.then_svm:
-        few = replace(thinned(data, rows), surroundings=data.surroundings)
-        svm = Svm().fit(
-            TrainingSet(few.samples, classifier.embed_samples(few)), np.arange(len(few.samples)), seed, lambda _: None
-        )
-        classifier = PatchClassifier(
-            settings, arrays | {_SVM + name: array for name, array in svm.arrays.items()}, *shape
-        )
+    classifier = PatchClassifier(settings.without_head(), arrays := scaling | saved_arrays(network), *shape)
+    if settings.head:
+        few = thinned(data, rows)
+        embedded = TrainingSet(few.samples, classifier.embed_samples(few))
+        head = settings.head.fit(embedded, np.arange(len(few.samples)), seed, lambda _: tick(1))
+        classifier = PatchClassifier(settings, arrays | prefixed(_HEAD, head.arrays), *shape)
     classifier.findings = findings
     return classifier
 

@@ -24,7 +24,6 @@ from cropmap.learners.nets.devices import Dropout, as_tensor, choose_device, mix
 from cropmap.learners.nets.settings import Network
 from cropmap.learners.training_set import TrainingSet
 from cropmap.validation.curves import Curve
-from cropmap.validation.folds import deal
 
 Cutter = Callable[[Array, Array, np.random.Generator], tuple[Array, Array]]
 """Gives standardised images and targets around some samples, labelling only the rows of the second argument."""
@@ -44,8 +43,9 @@ class _Progress:
 
     step: int = 0
     seen: list[float] = field(default_factory=list)
-    losses: list[float] = field(default_factory=list)
-    checks: list[tuple[int, float]] = field(default_factory=list)
+    fits: list[tuple[float, float]] = field(default_factory=list)
+    """The loss and the accuracy of each step."""
+    checks: list[tuple[int, float, float]] = field(default_factory=list)
     best: dict[str, torch.Tensor] | None = None
 
 
@@ -55,7 +55,7 @@ def train(
     """Leaves the network on the CPU. Returns how much each class counted in training, and the curves."""
     torch.set_num_threads(settings.threads)
     device, classes = choose_device(settings.workplace.device), data.samples.classes
-    rows, aside = _set_aside(data, rows, seed) if settings.patience else (rows, rows[:0])
+    rows, aside = data.set_aside(rows, _SET_ASIDE, seed) if settings.patience else (rows, rows[:0])
     steps = math.ceil(settings.epochs * len(rows) / settings.batch) or settings.steps
     counts = np.bincount(classes[rows])
     chances = np.cumsum(1 / counts[classes[rows]] if settings.balanced else np.ones(len(rows)))
@@ -71,22 +71,26 @@ def train(
         anchors = rows[np.searchsorted(chances, rng.uniform(0, chances[-1], settings.batch))]
         return augment(settings, *cut(anchors, rows, rng), rng)
 
-    def loss_on(images: Array, targets: Array) -> torch.Tensor:
+    def loss_on(images: Array, targets: Array) -> tuple[torch.Tensor, float]:
+        """With the share of the targets that it gets right."""
         with mixed_precision(device):
             outputs = network(as_tensor(images, device))
         scores, *guess = outputs if isinstance(outputs, tuple) else [outputs]
         losses = [_loss(own, targets, weights, settings.loss == "focal") for own in (scores, *guess)]
-        return losses[0] + _FIRST_GUESS_WEIGHT * sum(losses[1:])
+        labelled = targets != IGNORED
+        guessed = scores.detach().movedim(1, -1)[torch.from_numpy(labelled)].argmax(dim=1).cpu().numpy()
+        hits = (guessed == targets[labelled]).sum() / max(labelled.sum(), 1)
+        return losses[0] + _FIRST_GUESS_WEIGHT * sum(losses[1:]), float(hits)
 
-    def check() -> float:
+    def check() -> tuple[float, float]:
         rng = np.random.default_rng(seed)
         odds = 1 / np.bincount(classes[aside])[classes[aside]]
         anchors = rng.choice(aside, (math.ceil(_CHECK_SAMPLES / settings.batch), settings.batch), p=odds / odds.sum())
         network.eval()
         with torch.no_grad():
-            losses = [loss_on(*cut(own, aside, rng)).item() for own in anchors]
+            losses, hits = zip(*(loss_on(*cut(own, aside, rng)) for own in anchors), strict=True)
         network.train()
-        return float(np.mean(losses))
+        return torch.stack(losses).mean().item(), float(np.mean(hits))
 
     dropouts = [module for module in network.modules() if isinstance(module, Dropout)]
     # An accelerator would idle while the next batch is cut.
@@ -99,12 +103,13 @@ def train(
                 dropout.generator.manual_seed(hash((seed, progress.step, number)) % 2**32)
             optimiser.param_groups[0]["lr"] = settings.learning_rate * _rate(settings, (progress.step + 0.5) / steps)
             optimiser.zero_grad()
-            (loss := loss_on(images, targets)).backward()
+            loss, hits = loss_on(images, targets)
+            loss.backward()
             optimiser.step()
-            _record(progress, loss.item(), targets)
+            _record(progress, loss.item(), hits, targets)
             if len(aside) and progress.step * _CHECKS // steps > (progress.step - 1) * _CHECKS // steps:
-                progress.checks.append((progress.step, check()))
-                if progress.checks[-1][1] <= min(value for _, value in progress.checks):
+                progress.checks.append((progress.step, *check()))
+                if progress.checks[-1][1] <= min(value for _, value, _ in progress.checks):
                     progress.best = copy.deepcopy(network.state_dict())
             try:
                 tick(progress.step / steps)
@@ -126,17 +131,12 @@ def shift_to_labels(data: TrainingSet, rows: Array, counted: Array) -> torch.Ten
     return torch.tensor(np.log(labelled / labelled.sum() / (counted / counted.sum())), dtype=torch.float32)
 
 
-def _set_aside(data: TrainingSet, rows: Array, seed: int) -> tuple[Array, Array]:
-    samples = data.samples[rows]
-    aside = deal(samples.fields, samples.classes, _SET_ASIDE, np.random.default_rng(seed)) == 1
-    return rows[~aside], rows[aside]
-
-
 def _optimiser(settings: Network, network: nn.Module) -> torch.optim.Optimizer:
+    weights = [own for own in network.parameters() if own.requires_grad]
     shared: dict[str, Any] = {"lr": settings.learning_rate, "weight_decay": settings.weight_decay, "fused": True}
     if settings.optimiser == "sgd":
-        return torch.optim.SGD(network.parameters(), momentum=0.9, **shared)
-    return (torch.optim.AdamW if settings.optimiser == "adamw" else torch.optim.Adam)(network.parameters(), **shared)
+        return torch.optim.SGD(weights, momentum=0.9, **shared)
+    return (torch.optim.AdamW if settings.optimiser == "adamw" else torch.optim.Adam)(weights, **shared)
 
 
 def _rate(settings: Network, done: float) -> float:
@@ -155,27 +155,37 @@ def _loss(scores: torch.Tensor, targets: Array, weights: torch.Tensor, focal: bo
     return losses.sum() / max(len(labelled), 1)
 
 
-def _record(progress: _Progress, loss: float, targets: Array) -> None:
+def _record(progress: _Progress, loss: float, hits: float, targets: Array) -> None:
     if not math.isfinite(loss):
         raise CropmapError(f"Training diverged at step {progress.step + 1}. Lower the rate with --set learning_rate=N.")
     counts = np.bincount(targets[targets != IGNORED], minlength=len(progress.seen))
     progress.step, progress.seen = progress.step + 1, (progress.seen + counts / max(counts.sum(), 1)).tolist()
-    progress.losses.append(loss)
+    progress.fits.append((loss, hits))
 
 
 def _has_stalled(progress: _Progress, patience: int) -> bool:
-    losses = [value for _, value in progress.checks]
+    losses = [value for _, value, _ in progress.checks]
     return bool(losses) and len(losses) - 1 - int(np.argmin(losses)) >= patience
 
 
 def _curves(progress: _Progress) -> list[Curve]:
     spans = np.array_split(np.arange(progress.step), min(progress.step, 2 * _CHECKS))
-    means = [float(np.mean(progress.losses[own[0] : own[-1] + 1])) for own in spans]
-    curves = [Curve(x_title="Steps", y_title="Training loss", x=[own[-1] + 1 for own in spans], y=means, marks=[])]
+    means = np.array([np.mean(progress.fits[own[0] : own[-1] + 1], axis=0) for own in spans]).T.tolist()
+    ends = [own[-1] + 1 for own in spans]
+    advice = "If the loss is still falling steeply at the end, more steps would help."
+    curves = [
+        Curve(x_title="Steps", y_title="Training loss", x=ends, y=means[0], marks=[], caption=advice),
+        Curve(x_title="Steps", y_title="Training accuracy", x=ends, y=means[1], marks=[]),
+    ]
     if progress.checks:
-        steps, losses = map(list, zip(*progress.checks, strict=True))
-        best = steps[int(np.argmin(losses))]
-        curves.append(Curve(x_title="Steps", y_title="Loss on the fields set aside", x=steps, y=losses, marks=[best]))
+        steps, *measured = np.array(progress.checks).T.tolist()
+        best, kept = steps[int(np.argmin(measured[0]))], "The weights at the dashed line were kept."
+        curves += [
+            Curve(
+                x_title="Steps", y_title=f"{name} on the fields set aside", x=steps, y=own, marks=[best], caption=kept
+            )
+            for name, own in zip(("Loss", "Accuracy"), measured, strict=True)
+        ]
     return curves
 
 

@@ -1,0 +1,94 @@
+"""Chooses the blend, the smoothing and the calibration on held-out labels. Few fields sway it little."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cropmap.arrays import Array
+from cropmap.labels.samples import Samples
+from cropmap.mapping.finish import Finish
+from cropmap.mapping.stacking import mixed
+from cropmap.mapping.trial import Trial
+from cropmap.recipes.blend import AnyRecipe, Blend
+from cropmap.validation.calibration import fit_calibration
+from cropmap.validation.metrics import confusion, macro_f1
+
+_FEW_FIELDS, _MANY_FIELDS = 3, 12
+# The pull of the weights towards the recipe's, and the lead that another radius needs, for a single field.
+_PULL, _LEAD = 10, 0.1
+# A lighter member is not worth its time.
+_LIGHTEST = 0.1
+# Below this much skill beyond chance, the probabilities say too little about a scene's proportions.
+_ENOUGH_SKILL = 0.3
+
+
+@dataclass(frozen=True)
+class Chooser:
+    recipe: AnyRecipe
+    edges: dict[str, float]
+    classes: int
+    plenty: float
+    """From 0 with few fields of a class to 1 with many."""
+    usual_radius: int
+
+    @classmethod
+    def for_trial(cls, recipe: AnyRecipe, trial: Trial, edges: dict[str, float]) -> "Chooser":
+        typical = np.median([count.fields for count in trial.census.classes if count.fields])
+        plenty = np.clip(np.log(typical / _FEW_FIELDS) / np.log(_MANY_FIELDS / _FEW_FIELDS), 0, 1)
+        sizes = np.bincount(trial.samples.fields, trial.samples.weights)
+        # Half the side of a usual label; points say nothing about the size of fields.
+        reach = max(np.median(sizes[sizes > 0]) ** 0.5 / 2, 3)
+        radius = min(recipe.edge_radii, key=lambda radius: abs(radius - reach))
+        return cls(recipe, edges, len(trial.trained), float(plenty), radius)
+
+    def choose(self, layers: Array, tested: Samples) -> Finish:
+        """`layers` are the (radii, members, classes, samples) probabilities of the tested samples, if there are any."""
+        recipe, fields = self.recipe, len(np.unique(tested.fields))
+        weights, radius, temperature, biases, trust = self._prior(), self.usual_radius, 1.0, np.zeros(self.classes), 0.0
+        if len(np.unique(tested.classes)) > 1:
+            if len(weights) > 1:
+                weights = _best_weights(layers[recipe.edge_radii.index(radius)], tested, weights, _PULL / fields)
+            blends = {
+                own: mixed(members, weights.tolist()) for own, members in zip(recipe.edge_radii, layers, strict=True)
+            }
+            lead = {radius: _LEAD / fields**0.5}
+            radius = max(blends, key=lambda own: score(blends[own], tested) + lead.get(own, 0))
+            chance = 1 / len(np.unique(tested.classes))
+            skill = (score(blends[radius], tested) - chance) / (1 - chance)
+            trust = recipe.proportions * self.plenty * float(np.clip(skill / _ENOUGH_SKILL, 0, 1))
+            if recipe.calibrate or trust:
+                temperature, biases = fit_calibration(blends[radius], tested.classes, tested.fields, trust > 0)
+        return Finish(
+            weights=weights.tolist(),
+            edge_radius=radius,
+            edges=self.edges if radius else {},
+            temperature=temperature,
+            biases=biases.tolist(),
+            trust=trust,
+            rarest=1 / (fields + self.classes),
+        )
+
+    def _prior(self) -> Array:
+        if not isinstance(self.recipe, Blend):
+            return np.ones(1)
+        trust = np.array([member.trust for member in self.recipe.members]) @ [1 - self.plenty, self.plenty] + 1e-9
+        return trust / trust.sum()
+
+
+def score(probabilities: Array, tested: Samples) -> float:
+    return macro_f1(confusion(tested.classes, probabilities.argmax(axis=0), tested.weights, len(probabilities))) or 0
+
+
+def _best_weights(members: Array, tested: Samples, prior: Array, pull: float) -> Array:
+    """The least squared error with every class counting alike, which is far steadier than a count of hits."""
+    from scipy.optimize import nnls
+
+    shares = 1 / np.bincount(tested.classes)[tested.classes]
+    errors = (members - np.eye(members.shape[1])[tested.classes].T) * np.sqrt(shares / shares.sum())
+    errors = errors.reshape(len(members), -1)
+    squares, axes = np.linalg.eigh(errors @ errors.T)
+    # The last row makes the weights sum to 1.
+    rows = [np.sqrt(squares.clip(0))[:, None] * axes.T, pull**0.5 * np.eye(len(prior)), np.full(len(prior), 100)]
+    weights = nnls(np.vstack(rows), np.r_[0 * prior, pull**0.5 * prior, 100])[0]
+    weights[weights < min(_LIGHTEST, weights.max())] = 0
+    return weights / weights.sum()

@@ -1,0 +1,79 @@
+"""The minimum mapping unit: a patch below it takes the class of its largest neighbour."""
+
+import math
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+import numpy as np
+import rasterio
+import rasterio.features
+
+from cropmap.arrays import Array
+from cropmap.errors import CropmapError
+from cropmap.mapping.mappers import Mapper, favouring, most_probable
+from cropmap.scene.grid import Grid, Window
+from cropmap.scene.scene import Scene
+from cropmap.tiles.runner import Runner
+from cropmap.tiles.writer import TileWriter
+
+_LEVELS = 255
+
+
+def pixels_in(area: float | str | None, grid: Grid) -> int:
+    """For square metres, or a text such as "0.5 ha" or "20 px"."""
+    found = re.fullmatch(r"(\d*\.?\d+(?:e-?\d+)?) ?(ha|m2|m²|px|pixels|)", str(area or 0).strip().casefold())
+    if not found:
+        raise CropmapError(f"--min-area takes square metres, or a number with ha or px such as 0.5ha, not '{area}'.")
+    size, unit = float(found[1]), found[2]
+    if size and not unit.startswith("p"):
+        if not grid.pixel_size:
+            raise CropmapError(f"The image is not georeferenced, so give --min-area in pixels, as in {size:g}px.")
+        size *= (1e4 if unit == "ha" else 1) / math.prod(grid.pixel_size)
+    if size >= min(grid.window.size, 2**31):
+        raise CropmapError(f"--min-area {area} is {size:,.0f} pixels, which is no less than the whole image.")
+    # A projection's distortion must not turn exactly four pixels into five.
+    return math.ceil(size * 0.995) if size < 100 else round(size)
+
+
+class _StoredMapper(Mapper):
+    def __init__(self, probabilities: TileWriter, classes: TileWriter) -> None:
+        self._writers, self._lock = (probabilities, classes), threading.Lock()
+
+    def predict(self, bands: Array, covered: Window, window: Window, wanted: Array) -> Array:
+        with self._lock:
+            levels, classes = (own.dataset.read(window=window.for_rasterio())[:, wanted] for own in self._writers)
+        probabilities = np.maximum(levels, np.float32(0.1)) / np.float32(_LEVELS) * (classes > 0)
+        return favouring(probabilities, classes[0].astype(int) - 1)
+
+
+@contextmanager
+def sieved(scene: Scene, mapper: Mapper, count: int, pixels: int, scratch: Path, runner: Runner) -> Iterator[Mapper]:
+    """Maps the whole scene to disk, and gives a mapper that reads it back without its small patches."""
+    with ExitStack() as stack:
+
+        def raster(name: str, dtype: str, layers: int = 1) -> TileWriter:
+            return stack.enter_context(closing(TileWriter(scratch / name, scene.grid, dtype, 0, [""] * layers, "")))
+
+        levels, raw, mask, result = (
+            raster("levels", "uint8", count),
+            raster("raw", "uint16"),
+            raster("mask", "uint8"),
+            raster("sieved", "uint16"),
+        )
+        tiles = scene.grid.window.cut(mapper.tile_side)
+        for tile, found in zip(
+            tiles, runner.map("Classifying", lambda t: mapper.read_and_predict(scene, t), tiles), strict=True
+        ):
+            if found:
+                _, valid, probabilities = found
+                values = np.zeros((count + 1, *tile.shape), np.uint16)
+                values[:, valid] = np.vstack([np.rint(_LEVELS * probabilities), most_probable(probabilities)[0] + 1])
+                levels.write(tile, values[:-1].astype(np.uint8))
+                raw.write(tile, values[-1])
+                mask.write(tile, (values[-1] > 0).astype(np.uint8))
+        source, target, has_data = (rasterio.band(own.dataset, 1) for own in (raw, result, mask))
+        rasterio.features.sieve(source, pixels, target, has_data)
+        yield _StoredMapper(levels, result)

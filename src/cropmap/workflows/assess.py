@@ -1,0 +1,69 @@
+"""`assess`: the accuracy and the true areas of any map."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Unpack, get_args
+
+import numpy as np
+import shapely
+
+from cropmap.arrays import Array
+from cropmap.errors import CropmapError, listing
+from cropmap.labels.labels import LabelOptions, labels_from, read_label_shapes
+from cropmap.labels.vectors import ShapeSource
+from cropmap.mapping.areas import ClassArea, write_areas
+from cropmap.mapping.assessing import Assessment, Design, assess_by_pixels, assess_by_sample, is_our_sample
+from cropmap.mapping.class_map import ClassMap, open_class_map
+from cropmap.mapping.held_out_parcels import anchor_points
+from cropmap.mapping.model_file import read_anchors
+from cropmap.report.page import write_assessment_report
+from cropmap.workflows.options import AssessOptions, pick, refuse_unknown, runner_for
+from cropmap.workflows.results import AssessResult
+from cropmap.workflows.run_folder import ACCURACY, AREAS, MAP, MODEL, REPORT, Folder, file_in, run_folder
+
+
+def assess(
+    run: str | os.PathLike[str], *, labels: ShapeSource, out: Folder, **options: Unpack[AssessOptions]
+) -> AssessResult:
+    """Test a run's map, or any class raster, on reference labels. A random sample also gives the true areas."""
+    refuse_unknown(options, AssessOptions)
+    runner, source, folder, design = runner_for(options), file_in(run, MAP), Path(out), options.get("design")
+    if design not in (None, *get_args(Design)):
+        raise CropmapError(f"--design must be one of {listing(get_args(Design))}, not '{design}'.")
+    with (
+        open_class_map(source, runner) as mapped,
+        run_folder(out, options.get("overwrite", False), [source, labels], (ACCURACY, AREAS, REPORT)) as scratch,
+    ):
+        reading = pick(options, LabelOptions)
+        shapes = read_label_shapes(labels, mapped.scene.grid, **reading)
+        fields = labels_from(shapes, mapped.scene.grid, **reading)
+        if is_our_sample(shapes) or design:
+            assessment = assess_by_sample(mapped, shapes, fields, None if is_our_sample(shapes) else design)
+        else:
+            assessment = assess_by_pixels(mapped, fields, _trained_on(mapped, source), runner)
+        areas = _areas(mapped, assessment)
+        write_areas(areas, scratch / AREAS)
+        (scratch / ACCURACY).write_text(assessment.accuracy.model_dump_json(indent=1), "utf-8")
+        write_assessment_report(scratch / REPORT, mapped, assessment, areas)
+    return AssessResult(
+        folder=folder, report=folder / REPORT, notes=tuple(assessment.notes), accuracy=assessment.accuracy, areas=areas
+    )
+
+
+def _trained_on(mapped: ClassMap, source: Path) -> Array:
+    """Only `classify` leaves its model beside the map."""
+    if source.name != MAP or not source.with_name(MODEL).exists():
+        return shapely.points(np.zeros((0, 2)))
+    manifest, anchors = read_anchors(source.with_name(MODEL))
+    return anchor_points(anchors, manifest.imagery, mapped.scene.grid)
+
+
+def _areas(mapped: ClassMap, assessment: Assessment) -> tuple[ClassArea, ...]:
+    """A class that only the reference has was mapped nowhere."""
+    areas = []
+    for number, entry in enumerate(assessment.accuracy.classes):
+        pixels, size = (own[number] if number < len(own) else 0 for own in (mapped.pixels, mapped.sizes))
+        area = ClassArea(entry.value, entry.name, int(pixels), float(size) if mapped.scene.grid.crs else None)
+        areas.append(replace(area, estimate=assessment.areas[number]) if assessment.areas else area)
+    return tuple(areas)
