@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 import cases
+import chips
 import kernels
 import networks
 import satellites
@@ -29,6 +30,9 @@ SUITES = {
     "networks": networks.whole_jobs,
     "quick": networks.quick_jobs,
     "training": networks.training_rates,
+    "chips": chips.whole_jobs,
+    "chip-rate": chips.prediction_rate,
+    "tuners": chips.tuners,
 }
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -46,7 +46,7 @@ class Outcome:
     ranking: list[MemberTried]
 
     def held_out(self, proportions: Proportions | None) -> Array:
-        parts = [fold.finish.apply(fold.blended, proportions if fold.finish.trust else None) for fold in self.folds]
+        parts = [fold.finish.apply(fold.blended, proportions) for fold in self.folds]
         return np.hstack([np.zeros((len(self.finish.biases), 0), np.float32), *parts])
 
 

@@ -44,12 +44,13 @@ class Finish(BaseModel):
         return EdgeMapper(mapper, bands, self.edges, [self.edge_radius]) if self.edge_radius else mapper
 
     def survey(self, scene: Scene, blended: Mapper, runner: Runner) -> Proportions | None:
-        if not self.trust or (sample := _scattered_probabilities(scene, blended, runner)) is None:
+        if (sample := _scattered_probabilities(scene, blended, runner)) is None:
             return None
         even = calibrated(sample, self.temperature, self.trust * np.array(self.biases))
         return estimate_proportions(even, self.trust, self.rarest)
 
     def apply(self, blended: Array, proportions: Proportions | None) -> Array:
+        proportions = proportions if self.trust else None
         if self.temperature == 1 and not self.trust:
             return blended
         shifts = self.trust * np.array(self.biases) + (proportions.log_odds if proportions else 0)

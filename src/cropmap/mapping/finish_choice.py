@@ -14,12 +14,16 @@ from cropmap.validation.calibration import fit_calibration
 from cropmap.validation.metrics import confusion, macro_f1
 
 _FEW_FIELDS, _MANY_FIELDS = 3, 12
-# The pull of the weights towards the recipe's, and the lead that another radius needs, for a single field.
-_PULL, _LEAD = 10, 0.1
+# For a single field: the pull of the weights towards the recipe's, and the lead that another radius needs.
+# Where a class has few fields, holding one out also skews the test against learners that weigh classes by size.
+_PULL_WITH_FEW, _PULL_WITH_MANY, _LEAD = 60, 15, 0.1
+# A class with this many fields counts half as much as one with very many.
+_HALF_WEIGHT_FIELDS = 10
 # A lighter member is not worth its time.
 _LIGHTEST = 0.1
-# Below this much skill beyond chance, the probabilities say too little about a scene's proportions.
-_ENOUGH_SKILL = 0.3
+# Where classes overlap, whatever sets the scene apart from the labels is taken for a change in proportions, and
+# whole classes vanish. So the correction starts at the first of these skills beyond chance, and is full at the second.
+_SKILLS = 0.5, 0.7
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,8 @@ class Chooser:
         weights, radius, temperature, biases, trust = self._prior(), self.usual_radius, 1.0, np.zeros(self.classes), 0.0
         if len(np.unique(tested.classes)) > 1:
             if len(weights) > 1:
-                weights = _best_weights(layers[recipe.edge_radii.index(radius)], tested, weights, _PULL / fields)
+                pull = float(np.interp(self.plenty, (0, 1), (_PULL_WITH_FEW, _PULL_WITH_MANY))) / fields
+                weights = _best_weights(layers[recipe.edge_radii.index(radius)], tested, weights, pull)
             blends = {
                 own: mixed(members, weights.tolist()) for own, members in zip(recipe.edge_radii, layers, strict=True)
             }
@@ -55,7 +60,7 @@ class Chooser:
             radius = max(blends, key=lambda own: score(blends[own], tested) + lead.get(own, 0))
             chance = 1 / len(np.unique(tested.classes))
             skill = (score(blends[radius], tested) - chance) / (1 - chance)
-            trust = recipe.proportions * self.plenty * float(np.clip(skill / _ENOUGH_SKILL, 0, 1))
+            trust = recipe.proportions * self.plenty * float(np.interp(skill, _SKILLS, (0, 1)))
             if recipe.calibrate or trust:
                 temperature, biases = fit_calibration(blends[radius], tested.classes, tested.fields, trust > 0)
         return Finish(
@@ -80,10 +85,11 @@ def score(probabilities: Array, tested: Samples) -> float:
 
 
 def _best_weights(members: Array, tested: Samples, prior: Array, pull: float) -> Array:
-    """The least squared error with every class counting alike, which is far steadier than a count of hits."""
+    """The least squared error over all the classes, which is far steadier than a count of hits."""
     from scipy.optimize import nnls
 
-    shares = 1 / np.bincount(tested.classes)[tested.classes]
+    fields = np.bincount(tested.classes[np.unique(tested.fields, return_index=True)[1]], minlength=members.shape[1])
+    shares = (fields / (fields + _HALF_WEIGHT_FIELDS))[tested.classes] / np.bincount(tested.classes)[tested.classes]
     errors = (members - np.eye(members.shape[1])[tested.classes].T) * np.sqrt(shares / shares.sum())
     errors = errors.reshape(len(members), -1)
     squares, axes = np.linalg.eigh(errors @ errors.T)

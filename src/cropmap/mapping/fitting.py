@@ -146,7 +146,7 @@ def fit_model(job: Job, setup: Setup, scratch: Path, runner: Runner) -> Fitted:
     finish = outcome.finish.model_copy(update={"weights": [outcome.finish.weights[number] for number in kept]})
     scene, members = _with_fewest_bands(trial.scene, [outcome.fits[FINAL][n].member for n in kept], finish.edge_radius)
     mapper = cache(lambda: finished_mapper(members, finish, scene, runner))
-    proportions = mapper().proportions if finish.trust else None
+    proportions = (mapper().proportions or finish.survey(scene, mapper().blended, runner)) if recipe.proportions else None
     if test:
         partial = (
             finished_mapper(members, finish, scene, runner, test.samples)

@@ -95,7 +95,7 @@ def finished_mapper(
         for member in members
     ]
     blended = finish.blended(mappers, scene.bands)
-    return FinishedMapper(blended, finish, finish.survey(scene, blended, runner))
+    return FinishedMapper(blended, finish, finish.survey(scene, blended, runner) if finish.trust else None)
 
 
 def _classify(

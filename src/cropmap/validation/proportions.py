@@ -13,6 +13,7 @@ _MOST_FAVOUR = 2.0
 @dataclass(frozen=True)
 class Proportions:
     shares: Array
+    """Of the map that results."""
     log_odds: Array
     favour: Array
     """Factors on the probabilities when a class is chosen. The likeliest class alone would map rare ones too seldom."""
@@ -32,4 +33,5 @@ def estimate_proportions(even: Array, trust: float, rarest: float) -> Proportion
         mapped = np.bincount((logs + favour).argmax(axis=1), minlength=count) / len(logs)
         favour += 0.5 * 0.96**turn * np.clip(np.log((expected + rarest / 10) / (mapped + rarest / 10)), -1, 1)
         favour = np.clip(favour - expected @ favour, -_MOST_FAVOUR, _MOST_FAVOUR)
-    return Proportions(expected, log_odds, np.exp(trust * favour).astype(np.float32))
+    mapped = np.bincount((logs + trust * favour).argmax(axis=1), minlength=count) / len(logs) + rarest / 10
+    return Proportions(mapped / mapped.sum(), log_odds, np.exp(trust * favour).astype(np.float32))
