@@ -1,7 +1,6 @@
 """Chips: accuracy on EuroSAT, the rate of prediction, and the two tuners."""
 
 import json
-import os
 
 import numpy as np
 import torch
@@ -46,7 +45,7 @@ def prediction_rate(folder):
     for count in (MANY // 20, MANY):
         (chips := folder / str(count)).mkdir()
         for number in range(count):
-            os.symlink(sources[number % len(sources)], chips / f"{number}.jpg")
+            (chips / f"{number}.jpg").symlink_to(sources[number % len(sources)])
         cost = run(*CROPMAP, "predict", folder / "run", chips, "-o", folder / f"out{count}")
         yield f"{count:,}", f"{count / cost.cpu:.0f}", f"{count / cost.cpu / bare:.0%}", *cost.cells
 
@@ -65,7 +64,9 @@ def tuners(_):
 
         def attempt(job, tuning=tuning):
             (fold, seed), ignore = job, lambda _: None
-            tuned, curves = (learner, []) if tuning.tuner == "none" else tuning.tune(learner, data, fold.training, seed, ignore)
+            tuned, curves = (
+                (learner, []) if tuning.tuner == "none" else tuning.tune(learner, data, fold.training, seed, ignore)
+            )
             found = tuned.fit(data, fold.training, seed, ignore).predict_samples(data, fold.held_out)
             return curves[0].y[-1] if curves else np.nan, score(found, data.samples[fold.held_out])
 

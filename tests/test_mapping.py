@@ -85,7 +85,7 @@ def test_the_accuracy_file_names_its_axes_and_method(run):
     accuracy = json.loads((run.folder / "accuracy.json").read_text())
     assert {"format", "overall_accuracy", "balanced_accuracy", "kappa", "macro_f1", "weighting"} <= set(accuracy)
     assert (accuracy["confusion_matrix"]["rows"], accuracy["validation"]["method"]) == ("reference", "cross-validation")
-    assert np.sum(accuracy["confusion_matrix"]["pixels"]) == 18 * 14 * 14
+    assert np.sum(accuracy["as_labelled"]["confusion_matrix"]["pixels"]) == 18 * 14 * 14
 
 
 def test_open_data_sets_arrays_and_data_frames_give_the_same_map(farm, run, tmp_path):

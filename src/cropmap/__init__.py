@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from cropmap.workflows.segment import segment
     from cropmap.workflows.select import select
     from cropmap.workflows.stack import stack
+    from cropmap.workflows.study import study
     from cropmap.workflows.train import train
 
 __all__ = [
@@ -34,6 +35,7 @@ __all__ = [
     "segment",
     "select",
     "stack",
+    "study",
     "train",
 ]
 

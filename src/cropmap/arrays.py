@@ -13,12 +13,20 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 def kernel(function: Function) -> Function:
     """Compile with Numba: serial and free of the GIL, because the parallelism is across tiles."""
-    return cast(Function, numba.njit(nogil=True, cache=True, error_model="numpy")(function))
+    return _compiled(function, nogil=True)
 
 
 def inlined(function: Function) -> Function:
     """A part of a kernel's inner loop, where a call would cost more than the work."""
-    return cast(Function, numba.njit(forceinline=True, cache=True, error_model="numpy")(function))
+    return _compiled(function, forceinline=True)
+
+
+def _compiled(function: Function, **options: Any) -> Function:
+    try:
+        return cast(Function, numba.njit(cache=True, error_model="numpy", **options)(function))
+    except RuntimeError:
+        # Neither the installation nor the user's home can be written to, as in some containers.
+        return cast(Function, numba.njit(error_model="numpy", **options)(function))
 
 
 def rows_by_key(keys: Array) -> list[Array]:
@@ -27,6 +35,15 @@ def rows_by_key(keys: Array) -> list[Array]:
         return []
     order = np.argsort(keys, kind="stable")
     return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)
+
+
+def components(count: int, first: Array, second: Array) -> Array:
+    """For `count` items and pairs of them, the same number for all that are linked."""
+    from scipy.sparse import coo_array, csgraph
+
+    return csgraph.connected_components(
+        coo_array((np.ones(len(first)), (first, second)), (count, count)), directed=False
+    )[1]
 
 
 def softmax(scores: Array, axis: int) -> Array:

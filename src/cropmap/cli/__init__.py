@@ -2,6 +2,8 @@
 
 import signal
 import sys
+import tempfile
+import uuid
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,6 +11,7 @@ import typer
 
 import cropmap
 from cropmap.cli.options import (
+    CLUSTER,
     DESIGN,
     DEVICE,
     EFFORT,
@@ -23,11 +26,14 @@ from cropmap.cli.options import (
     RECIPE,
     RUNNING,
     SAMPLING,
+    SCENES,
     SEARCH,
     SEED,
+    STUDY,
     TESTING,
     Images,
     Labels,
+    OptionalImages,
     OptionalLabels,
     Out,
     Run,
@@ -78,40 +84,55 @@ def demo(out: Out = Path("cropmap-demo"), **options: Any) -> None:
 
 
 @app.command()
-@with_options(IMAGERY, LABELS, TESTING, METHOD, EFFORT, RECIPE, OBJECTS, PARCELS, POLYGONS, MIN_AREA, RUNNING, DEVICE)
-def classify(images: Images, labels: Labels, out: Out, **options: Any) -> None:
+@with_options(
+    IMAGERY,
+    SCENES,
+    LABELS,
+    TESTING,
+    METHOD,
+    EFFORT,
+    RECIPE,
+    OBJECTS,
+    PARCELS,
+    POLYGONS,
+    MIN_AREA,
+    RUNNING,
+    DEVICE,
+    CLUSTER,
+)
+def classify(out: Out, images: OptionalImages = None, labels: OptionalLabels = None, **options: Any) -> None:
     """Train, measure the accuracy, map and report: the main job."""
-    _run("classify", images, labels=labels, out=out, **options)
+    _run("classify", images or (), labels=labels, out=out, **options)
 
 
 @app.command()
-@with_options(IMAGERY, LABELS, TESTING, METHOD, EFFORT, RECIPE, OBJECTS, PARCELS, RUNNING, DEVICE)
-def train(images: Images, out: Out, labels: OptionalLabels = None, **options: Any) -> None:
+@with_options(IMAGERY, SCENES, LABELS, TESTING, METHOD, EFFORT, RECIPE, OBJECTS, PARCELS, RUNNING, DEVICE, CLUSTER)
+def train(out: Out, images: OptionalImages = None, labels: OptionalLabels = None, **options: Any) -> None:
     """Fit a model and measure its accuracy: on a scene with --labels, or on a folder of chips for each class."""
-    _run("train", images, labels=labels, out=out, **options)
+    _run("train", images or (), labels=labels, out=out, **options)
 
 
 @app.command()
-@with_options(IMAGERY, PARCELS, ENCODING, POLYGONS, MIN_AREA, RUNNING, DEVICE)
+@with_options(IMAGERY, SCENES, PARCELS, ENCODING, POLYGONS, MIN_AREA, RUNNING, DEVICE, CLUSTER)
 def predict(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model.cropmap file, or the folder that holds it.")],
-    images: Images,
     out: Out,
+    images: OptionalImages = None,
     **options: Any,
 ) -> None:
     """Map an image, or classify a folder of chips, with a saved model."""
-    _run("predict", model, images, out=out, **options)
+    _run("predict", model, images or (), out=out, **options)
 
 
 @app.command()
-@with_options(IMAGERY, LABELS, RECIPE, OBJECTS, POLYGONS, RUNNING)
+@with_options(IMAGERY, LABELS, RECIPE, OBJECTS, POLYGONS, RUNNING, CLUSTER)
 def segment(images: Images, out: Out, labels: OptionalLabels = None, **options: Any) -> None:
     """Divide an image into objects. Several scales give nested levels; labels choose the scale."""
     _run("segment", images, labels=labels, out=out, **options)
 
 
 @app.command()
-@with_options(IMAGERY, METHOD, RECIPE, RUNNING)
+@with_options(IMAGERY, METHOD, RECIPE, RUNNING, CLUSTER)
 def stack(
     images: Images,
     out: Annotated[Path, typer.Option("--out", "-o", metavar="FILE.tif", help="The image to write.")],
@@ -126,6 +147,21 @@ def stack(
 def select(images: Images, labels: Labels, out: Out, **options: Any) -> None:
     """Compare four feature selectors, and write a recipe with the best subset."""
     _run("select", images, labels=labels, out=out, **options)
+
+
+@app.command()
+@with_options(STUDY, IMAGERY, LABELS, EFFORT, RUNNING, DEVICE, CLUSTER)
+def study(
+    name: Annotated[
+        str, typer.Argument(metavar="NAME|FILE.toml", help="A study that `cropmap methods` lists, or your own.")
+    ],
+    images: Images,
+    out: Out,
+    labels: OptionalLabels = None,
+    **options: Any,
+) -> None:
+    """Compare variants of a method over several seeds, on a labelled scene or a folder of chips."""
+    _run("study", name, images, labels=labels, out=out, **options)
 
 
 @app.command()
@@ -165,17 +201,24 @@ def search(
 
 
 @app.command()
-@with_options(IMAGERY, LABELS)
-def inspect(images: Images, labels: OptionalLabels = None, **options: Any) -> None:
-    """Show what cropmap understands of the images and labels."""
-    from cropmap.cli import display
-
-    display.show_inspection(cropmap.inspect(images, labels=labels, **options))
+@with_options(IMAGERY, LABELS, RUNNING)
+def inspect(
+    images: Images,
+    labels: OptionalLabels = None,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", metavar="FILE.png", help="The picture; a temporary file by default.")
+    ] = None,
+    **options: Any,
+) -> None:
+    """Show what cropmap understands of the images and labels, and draw the labels over the image."""
+    if labels and not out:
+        out = Path(tempfile.gettempdir()) / f"cropmap-inspect-{uuid.uuid4().hex[:8]}.png"
+    _run("inspect", images, labels=labels, out=out, **options)
 
 
 @app.command()
 def methods(name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="A method's name.")] = None) -> None:
-    """List the methods, or print one's recipe with every setting explained."""
+    """List the methods and studies, or print one's file with every setting explained."""
     from cropmap.cli import display
 
     found = cropmap.methods(name)

@@ -1,5 +1,7 @@
 """Progress bars and printed results."""
 
+import logging
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -20,14 +22,17 @@ from cropmap.workflows.results import (
     PredictResult,
     RunResult,
     SampleResult,
+    ScenesResult,
     SearchResult,
     SegmentResult,
     SelectResult,
     StackResult,
+    StudyResult,
     TrainResult,
 )
 
 _MOST_BANDS_LISTED = 24
+_MOST_SCENES_LISTED = 6
 
 
 @contextmanager
@@ -42,11 +47,20 @@ def progress_bars(quiet: bool) -> Iterator[runner.Progress]:
                 tasks[stage] = bars.add_task(stage)
             bars.update(tasks[stage], completed=done, total=total)
 
-        yield show
+        # Rich prints whatever goes to stderr above its bars.
+        messages, log = logging.StreamHandler(sys.stderr), logging.getLogger("cropmap")
+        log.setLevel(logging.ERROR if quiet else logging.INFO)
+        log.addHandler(messages)
+        try:
+            yield show
+        finally:
+            log.removeHandler(messages)
 
 
-def show(result: RunResult | StackResult | SearchResult | SampleResult) -> None:
-    if isinstance(result, StackResult):
+def show(result: RunResult | StackResult | SearchResult | SampleResult | Inspection) -> None:
+    if isinstance(result, Inspection):
+        _show_inspection(result)
+    elif isinstance(result, StackResult):
         bands = f"{counted(len(result.bands), 'band')}: {listing(result.bands, 40)}"
         _print(bands, *(f"- {note}" for note in result.notes), "", f"Wrote {result.path}: {describe_grid(result.grid)}")
     elif isinstance(result, SearchResult):
@@ -80,6 +94,12 @@ def _show_run(result: RunResult) -> None:
             columns["Estimated, 95%"] = [
                 f"{hectares(e.value, total)} +/- {hectares(e.margin, total)}" for e in estimates
             ]
+    if isinstance(result, ScenesResult):
+        columns["Class"] = [area.name for area in next(iter(result.areas.values()))]
+        for name, own in list(result.areas.items())[:_MOST_SCENES_LISTED]:
+            columns[f"{name}, {'px' if own[0].hectares is None else 'ha'}"] = [
+                hectares(area.size, sum(a.size for a in own)) for area in own
+            ]
     if isinstance(result, ChipResult):
         columns["Class"], columns["Chips"] = list(result.counts), [f"{count:,}" for count in result.counts.values()]
     if isinstance(result, SegmentResult):
@@ -92,7 +112,15 @@ def _show_run(result: RunResult) -> None:
         columns["Features"] = [str(found.count) for found in result.selectors]
         columns["Kappa"] = [f"{found.kappa:.3f}" for found in result.selectors]
         lines += [f"Kept: {', '.join(result.selectors[0].features)}", f"Classify with --method {result.recipe}"]
-    if isinstance(result, TrainResult | AssessResult | ChipResult) and (accuracy := result.accuracy):
+    if isinstance(result, StudyResult):
+        variants = result.variants
+        columns["Variant"], columns["Split"] = [own.name for own in variants], [own.split for own in variants]
+        for title, figure in (("Macro F1", "macro_f1"), ("Overall", "overall_accuracy"), ("Kappa", "kappa")):
+            columns[title] = [f"{own.mean(figure):.3f}" for own in variants]
+        columns["Verdict"] = [own.verdict for own in variants]
+        lines += [f"{name} did not run: {why}" for name, why in result.failures.items()]
+        lines += [f"To use {result.best}:", result.command]
+    if isinstance(result, TrainResult | AssessResult | ChipResult | ScenesResult) and (accuracy := result.accuracy):
         by_name = {entry.name: entry for entry in accuracy.classes}
         classes = [by_name[name] for name in columns.setdefault("Class", list(by_name))]
         columns["User's"] = [percent(entry.users_accuracy) for entry in classes]
@@ -110,8 +138,11 @@ def _show_run(result: RunResult) -> None:
     _print(*lines, *(f"- {note}" for note in result.notes), "", f"Open {result.report}")
 
 
-def show_inspection(inspection: Inspection) -> None:
+def _show_inspection(inspection: Inspection) -> None:
     _print(describe_grid(inspection.grid), inspection.grid.describe_extent())
+    area, days = inspection.valid_hectares, inspection.dates
+    _print(f"{inspection.valid_share:.0%} has data" + ("" if area is None else f": {hectares(area, area)} ha"))
+    _print(f"{counted(len(days), 'date')}: {listing(days, 12)}" if days else "No dates")
     rows = [
         [
             band.name,
@@ -131,10 +162,14 @@ def show_inspection(inspection: Inspection) -> None:
         _print_table(["Class", "Usable labels", "Pixels", "Dropped labels"], counts)
         _print(f"The default method would try {listing(inspection.members, 99)}.")
     _print(*(f"- {note}" for note in inspection.notes))
+    if inspection.picture:
+        _print("", f"Open {inspection.picture}")
 
 
 def show_methods(methods: Sequence[MethodInfo]) -> None:
-    _print_table(["Method", "What it is"], ([method.name, method.description] for method in methods), numeric=False)
+    for title, of_studies in (("Method", False), ("Study", True)):
+        rows = ([own.name, own.description] for own in methods if own.is_study == of_studies)
+        _print_table([title, "What it is"], rows, numeric=False)
 
 
 def _console() -> Console:

@@ -10,15 +10,18 @@ import typer
 
 Command = Callable[..., None]
 
-Images = Annotated[
-    list[str],
-    typer.Argument(metavar="IMAGE...", help="Rasters, folders, satellite products or STAC items that form one scene."),
-]
+_IMAGES = typer.Argument(
+    metavar="IMAGE...", help="Rasters, folders, satellite products or STAC items that form one scene."
+)
+Images = Annotated[list[str], _IMAGES]
+OptionalImages = Annotated[list[str] | None, _IMAGES]
 Out = Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="The folder for the results.")]
-_LABELS = typer.Option("--labels", metavar="FILE", help="Polygons, points or a raster with the known classes.")
+_LABELS = typer.Option(
+    "--labels", metavar="FILE", help="Polygons, points or a raster with the known classes; repeatable."
+)
 Run = Annotated[Path, typer.Argument(metavar="RUN|MAP", help="A run's folder, or any raster of classes.")]
-Labels = Annotated[Path, _LABELS]
-OptionalLabels = Annotated[Path | None, _LABELS]
+Labels = Annotated[list[Path], _LABELS]
+OptionalLabels = Annotated[list[Path] | None, _LABELS]
 
 
 def _option(
@@ -40,14 +43,17 @@ IMAGERY = [
     _option("Imagery", "composite", str, "HOW", "median, monthly or dates. By default up to six dates stay apart."),
     _option("Imagery", "boundary", Path, "FILE", "Work only inside these polygons."),
 ]
-ENCODING = [_option("Labels", "encoding", str, "NAME", "The text encoding of a shapefile, such as GBK.")]
+ENCODING = [_option("Labels", "encoding", str, "NAME", "The text encoding of a shapefile or table, such as GBK.")]
 LABELS = [
     _option("Labels", "class_field", str, "FIELD", "The field that holds the class."),
     _option("Labels", "group_field", str, "FIELD", "Labels that share this field's value are held out together."),
     _option("Labels", "layer", str, "NAME", "The layer to read, where the file has several."),
     _option("Labels", "where", str, "SQL", 'Use only matching labels, such as "year = 2026".'),
+    _option("Labels", "shrink", float, "METRES", "Leave out this much along each polygon's border."),
+    _option("Labels", "legend", Path, "FILE.csv", "Merges, renames and colours classes: class,name,colour."),
     *ENCODING,
 ]
+SCENES = [_option("Imagery", "scenes", Path, "FILE.toml", "Separate flights or sites, in place of IMAGE and --labels.")]
 TESTING = [
     _option("Labels", "test_labels", Path, "FILE", "Measure accuracy on these, or on a folder of chips, instead."),
     _option("Labels", "test_layer", str, "NAME", "Their layer, where the file has several."),
@@ -76,10 +82,18 @@ POLYGONS = [
 MIN_AREA = [_option("Results", "min_area", str, "AREA", "Merge smaller patches: square metres, or 0.5ha or 20px.")]
 RUNNING = [
     _option("Running", "workers", int, "N", "Cores to use; all by default. The result does not depend on it."),
+    _option("Running", "memory", str, "SIZE", "The most memory to use, such as 4GB."),
     _option("Running", "overwrite", bool, "", "Replace the run in the output folder.", False),
     _option("Running", "quiet", bool, "", "Print nothing but errors.", False),
 ]
 DEVICE = [_option("Running", "device", str, "NAME", "For networks: cpu, cuda, cuda:1 or mps. The best by default.")]
+CLUSTER = [_option("Running", "scheduler", str, "ADDRESS", "Run on a Dask cluster that you trust: tcp://HOST:8786.")]
+STUDY = [
+    _option("Study", "seeds", int, "N", "Runs of each variant."),
+    _option("Study", "split", str, "KIND", "fields (the default), random as in the papers, or both."),
+    _option("Study", "only", list[str], "VARIANT", "Run just this variant; repeatable."),
+    RECIPE[1],
+]
 SAMPLING = [
     _option("Sample", "precision", float, "POINTS", "The wanted 95% margin, in percentage points; 3 by default."),
     _option("Sample", "count", int, "N", "The number of points, in place of --precision."),
@@ -88,7 +102,7 @@ DESIGN = [_option("Labels", "design", str, "NAME", "How an outside sample was dr
 SEARCH = [
     _option("Search", "collection", str, "NAMES", "The catalogue's collections; sentinel-2-l2a by default."),
     _option("Search", "max_cloud", float, "PERCENT", "Leave out items with more cloud than this."),
-    *RUNNING[1:],
+    *RUNNING[2:],
 ]
 
 

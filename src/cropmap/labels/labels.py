@@ -1,7 +1,7 @@
 """Labelled fields on a scene's grid."""
 
 import os
-import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypedDict, Unpack
@@ -11,14 +11,14 @@ import shapely
 
 from cropmap.arrays import Array
 from cropmap.errors import CropmapError, counted, listing
+from cropmap.labels.class_field import find_class_field
 from cropmap.labels.legend import MAX_CLASSES, Legend, class_name, make_legend, positions_in
-from cropmap.labels.rasters import read_label_raster
-from cropmap.labels.vectors import Shapes, ShapeSource, read_shapes
-from cropmap.scene.finding import RASTER_SUFFIXES
+from cropmap.labels.reading import read_label_shapes
+from cropmap.labels.tables import Renaming, read_legend
+from cropmap.labels.vectors import Shapes, ShapeSource
 from cropmap.scene.grid import Grid
-from cropmap.scene.raster import open_dataset
 
-_BOOKKEEPING = re.compile(r"(ogc_)?fid|objectid|shape_(area|leng.*)|area(_.*)?|perimeter", re.IGNORECASE)
+LabelSource = ShapeSource | Sequence[ShapeSource]
 
 
 class LabelOptions(TypedDict, total=False):
@@ -27,6 +27,8 @@ class LabelOptions(TypedDict, total=False):
     layer: str | None
     where: str | None
     encoding: str | None
+    shrink: float | None
+    legend: str | os.PathLike[str] | None
 
 
 @dataclass(frozen=True)
@@ -41,113 +43,139 @@ class Labels:
     """Positions in the legend."""
     groups: Array | None
     notes: tuple[str, ...]
-    shape_numbers: Array | None = None
-    """The row of its file that each field came from."""
+    twins: Array | None = None
+    """The same number for labels that cover the same ground in several scenes."""
 
 
-def read_labels(
-    source: ShapeSource, grid: Grid, layer_option: str = "--layer", **options: Unpack[LabelOptions]
-) -> Labels:
-    return labels_from(read_label_shapes(source, grid, layer_option, **options), grid, **options)
+@dataclass(frozen=True)
+class LabelFile:
+    """One file's usable labels, before they share a legend with others."""
+
+    shapes: Shapes
+    rows: Array
+    """Each label's row in the file."""
+    geometries: Array
+    names: Array
+    groups: Array | None
+    notes: list[str]
+    renaming: Renaming
 
 
-def labels_from(shapes: Shapes, grid: Grid, **options: Unpack[LabelOptions]) -> Labels:
-    group_field = options.get("group_field")
-    # A raster has its own legend, even where --class-field is there for the other label file.
-    class_field = (None if shapes.numbers else options.get("class_field")) or _find_class_field(shapes, group_field)
-    names = np.array([class_name(value) for value in shapes.column(class_field, "--class-field")], object)
-    geometries = shapes.in_pixels(grid)
-    named, drawn = names != "", ~(shapely.is_missing(shapes.geometries) | shapely.is_empty(shapes.geometries))
-    kept = named & drawn
-    notes = [
-        f"Skipped {counted(int(skipped.sum()), 'label')} in {shapes.name} with no {what}."
-        for what, skipped in (("class", ~named), ("shape", named & ~drawn))
-        if skipped.any()
-    ]
-    if not kept.any():
-        raise CropmapError(
-            f"The field '{class_field}' of {shapes.name} is empty. Fill it in, or name another with --class-field."
-        )
-    if (distinct := len(set(names[kept]))) > MAX_CLASSES:
-        raise CropmapError(
-            f"The field '{class_field}' of {shapes.name} has {distinct:,} different values, so it is probably an id; "
-            f"the limit is {MAX_CLASSES} classes. Name the field that holds the crop with --class-field."
-        )
-    shapes.require_on_image(geometries[kept], grid, "labels")
-    legend = make_legend(names[kept], shapes.numbers, shapes.colours)
-    groups = _groups(shapes, group_field, kept) if group_field else None
-    classes = positions_in(legend, names[kept].tolist())
-    if not options.get("class_field") and class_field.casefold() != "class":
-        notes.append(
-            f"The classes were taken from the field '{class_field}' of {shapes.name}; --class-field names another."
-        )
+def read_labels(source: LabelSource, grid: Grid, **options: Unpack[LabelOptions]) -> Labels:
+    return joined(read_label_files(source, grid, {"": grid}, options))
+
+
+def read_label_files(
+    source: LabelSource, grid: Grid, frames: Mapping[str, Grid], options: LabelOptions, layer_option: str = "--layer"
+) -> list[LabelFile]:
+    """`frames` are the grids that labels in pixel coordinates may have been drawn on."""
+    sources = [file for own in (source if isinstance(source, list | tuple) else [source]) for file in _files_in(own)]
+    if not sources:
+        raise CropmapError("No labels were given. Name at least one file.")
+    legend, encoding = options.get("legend"), options.get("encoding")
+    renaming = read_legend(Path(legend), encoding) if legend else Renaming({}, {}, {})
+    found = (
+        read_label_shapes(own, frames, options.get("layer"), options.get("where"), encoding, layer_option)
+        for own in sources
+    )
+    return [_usable(shapes, grid, renaming, options) for shapes in found]
+
+
+def joined(files: Sequence[LabelFile]) -> Labels:
+    names, title = (
+        np.concatenate([own.names for own in files]),
+        listing(dict.fromkeys(own.shapes.name for own in files), 3),
+    )
+    if len(set(names)) > MAX_CLASSES:
+        raise CropmapError(f"{title} have {len(set(names)):,} classes together; the limit is {MAX_CLASSES}.")
+    renaming = files[0].renaming
+    numbers = {renaming.of(name).casefold(): value for own in files for name, value in own.shapes.numbers.items()}
+    colours = {renaming.of(name).casefold(): colour for own in files for name, colour in own.shapes.colours.items()}
+    legend = make_legend(names, numbers, colours | renaming.colours, renaming.numbers)
+    notes = [note for own in files for note in own.notes]
     if all(entry.name.isdecimal() for entry in legend) and any(int(entry.name) != entry.value for entry in legend):
         notes.append("The map's values count from 1, since 0 marks nodata. areas.csv gives the class of each.")
-    parts, owners = _undissolved(geometries[kept], classes)
-    return Labels(
-        shapes.name,
-        legend,
-        parts,
-        classes[owners],
-        None if groups is None else groups[owners],
-        tuple(notes),
-        np.flatnonzero(kept)[owners],
+    known = (
+        {class_name(value).casefold() for own in files for column in own.shapes.columns.values() for value in column}
+        if renaming.names
+        else set()
+    )
+    if idle := sorted(set(renaming.names) - known):
+        notes.append(f"The legend names {listing(idle)}, which no label has.")
+    keys = [own.groups for own in files if own.groups is not None]
+    groups = np.unique(np.concatenate(keys), return_inverse=True)[1] if keys else None
+    geometries = np.concatenate([own.geometries for own in files])
+    return Labels(title, legend, geometries, positions_in(legend, names.tolist()), groups, tuple(notes))
+
+
+def _files_in(source: ShapeSource) -> list[ShapeSource]:
+    """A folder stands for its LabelMe files."""
+    is_folder = isinstance(source, str | os.PathLike) and Path(source).is_dir()
+    return [*sorted(Path(source).glob("[!.]*.json"))] or [source] if is_folder else [source]
+
+
+def _usable(shapes: Shapes, grid: Grid, renaming: Renaming, options: LabelOptions) -> LabelFile:
+    group_field, given = options.get("group_field"), None if shapes.has_own_classes else options.get("class_field")
+    field = given or find_class_field(shapes, group_field)
+    written = [class_name(value) for value in shapes.column(field, "--class-field")]
+    names, geometries = np.array([renaming.of(name) for name in written], object), shapes.in_pixels(grid)
+    named, drawn = names != "", ~(shapely.is_missing(shapes.geometries) | shapely.is_empty(shapes.geometries))
+    reasons = {
+        "with no class": np.equal(written, ""),
+        "with no shape": named & ~drawn,
+        "by the legend": ~named & np.not_equal(written, ""),
+    }
+    notes = [
+        f"Skipped {counted(int(own.sum()), 'label')} in {shapes.name} {why}."
+        for why, own in reasons.items()
+        if own.any()
+    ]
+    if not len(rows := np.flatnonzero(named & drawn)):
+        raise CropmapError(
+            f"The field '{field}' of {shapes.name} is empty. Fill it in, or name another with --class-field."
+        )
+    if (distinct := len(set(names[rows]))) > MAX_CLASSES:
+        raise CropmapError(
+            f"The field '{field}' of {shapes.name} has {distinct:,} different values, so it is probably an id; "
+            f"the limit is {MAX_CLASSES} classes. Name the field that holds the crop with --class-field."
+        )
+    shapes.require_on_image(geometries[rows], grid, "labels")
+    if not given and field.casefold() != "class":
+        notes.append(f"The classes were taken from the field '{field}' of {shapes.name}; --class-field names another.")
+    parts, owners = _undissolved(geometries[rows], np.array([name.casefold() for name in names[rows]]))
+    rows, parts = rows[owners], _shrunk(parts, metres, grid) if (metres := options.get("shrink")) else parts
+    return LabelFile(
+        shapes, rows, parts, names[rows], _groups(shapes, group_field, rows) if group_field else None, notes, renaming
     )
 
 
-def _undissolved(geometries: Array, classes: Array) -> tuple[Array, Array]:
+def _undissolved(geometries: Array, names: Array) -> tuple[Array, Array]:
     """A class that is all one feature was dissolved, and its parts are its fields. Also gives each one's feature."""
-    alone = (np.bincount(classes)[classes] == 1) & (shapely.get_num_geometries(geometries) > 1)
+    _, classes, sizes = np.unique(names, return_inverse=True, return_counts=True)
+    alone = (sizes[classes] == 1) & (shapely.get_num_geometries(geometries) > 1)
     parts, owners = shapely.get_parts(geometries[alone], return_index=True)
     return np.concatenate([geometries[~alone], parts]), np.concatenate(
         [np.flatnonzero(~alone), np.flatnonzero(alone)[owners]]
     )
 
 
-def read_label_shapes(
-    source: ShapeSource, grid: Grid, layer_option: str = "--layer", **options: Unpack[LabelOptions]
-) -> Shapes:
-    if hasattr(source, "read_masks"):
-        return read_label_raster(source)
-    if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in RASTER_SUFFIXES:
-        with open_dataset(os.fspath(source)) as dataset:
-            return read_label_raster(dataset)
-    return read_shapes(source, options.get("layer"), options.get("where"), options.get("encoding"), layer_option)
+def _shrunk(geometries: Array, metres: float, grid: Grid) -> Array:
+    """A polygon with nothing left keeps a point inside it."""
+    if not 0 < metres < 1e6 or not grid.pixel_size:
+        raise CropmapError(f"--shrink takes a positive number of metres, on a georeferenced image; not {metres:g}.")
+    size = np.array(grid.pixel_size)
+    inner = shapely.transform(
+        shapely.buffer(shapely.transform(geometries, size.__mul__), -metres), lambda xy: xy / size
+    )
+    inner = np.where(shapely.is_empty(inner), shapely.point_on_surface(geometries), inner)
+    return np.where(shapely.get_dimensions(geometries) == 2, inner, geometries)
 
 
-def _find_class_field(shapes: Shapes, group_field: str | None) -> str:
-    """The field called "class" or "crop", or else the only one whose values could be classes."""
-    for usual in ("class", "crop"):
-        for name in shapes.columns:
-            if name.casefold() == usual:
-                return name
-    distinct = {
-        name: sorted({class_name(value) for value in values} - {""})
-        for name, values in shapes.columns.items()
-        if name.casefold() != (group_field or "").casefold() and not _BOOKKEEPING.fullmatch(name)
-    }
-    filled = [name for name, values in distinct.items() if values]
-    candidates = [name for name in filled if _could_be_classes(distinct[name], len(shapes.geometries))] or filled
-    if len(candidates) == 1:
-        return candidates[0]
-    if not candidates:
-        raise CropmapError(f"{shapes.name} has no field with classes. Add one called 'class' and fill in the crops.")
-    examples = "; ".join(f"{name} ({listing(distinct[name], 3)})" for name in candidates[:20])
-    raise CropmapError(f"Several fields of {shapes.name} could hold the class: {examples}. Choose with --class-field.")
-
-
-def _could_be_classes(values: list[str], shapes: int) -> bool:
-    measured = any(re.fullmatch(r"-?\d+\.\d+(e-?\d+)?", value) for value in values)
-    # With a handful of labels, each may well have a class of its own.
-    serial = len(values) == shapes and (shapes > 12 or all(value.isdigit() for value in values))
-    return 2 <= len(values) <= MAX_CLASSES and not measured and not serial
-
-
-def _groups(shapes: Shapes, group_field: str, kept: Array) -> Array:
-    keys = np.array([class_name(value).casefold() for value in shapes.column(group_field, "--group-field")[kept]])
+def _groups(shapes: Shapes, group_field: str, rows: Array) -> Array:
+    keys = np.array([class_name(value).casefold() for value in shapes.column(group_field, "--group-field")[rows]])
     if missing := int((keys == "").sum()):
         raise CropmapError(
             f"The field '{group_field}' is empty for {counted(missing, 'label')} of {shapes.name}. "
             "Give every label a group, or leave out --group-field."
         )
-    return np.unique(keys, return_inverse=True)[1]
+    return keys

@@ -1,10 +1,12 @@
 """The classes of a map: their names, raster values and colours."""
 
 import colorsys
+import itertools
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
@@ -48,21 +50,36 @@ def class_name(value: object) -> str:
     if isinstance(value, float | np.floating) and value.is_integer():
         return str(int(value))
     text = " ".join(unicodedata.normalize("NFC", str(value)).split())
-    return "".join(letter for letter in text if unicodedata.category(letter) != "Cc")
+    return "".join(
+        letter for letter in text if unicodedata.category(letter) not in ("Cc", "Cs") and letter not in "\u200b\ufeff"
+    )
 
 
 def make_legend(
-    names: Iterable[str], numbers: Mapping[str, int] | None = None, colours: Mapping[str, str] | None = None
+    names: Iterable[str],
+    numbers: Mapping[str, int] | None = None,
+    colours: Mapping[str, str] | None = None,
+    demanded: Mapping[str, int] | None = None,
 ) -> Legend:
-    """One class for each name, ignoring case and spelled the way most labels spell it."""
+    """One class for each name, ignoring case and spelled the way most labels spell it.
+
+    `numbers` are kept if they all can be; the `demanded` ones always.
+    """
+    numbers, colours, demanded = (_folded(own or {}) for own in (numbers, colours, demanded))
     spellings: dict[str, str] = {}
     for name, _ in sorted(Counter(names).items(), key=lambda entry: (-entry[1], entry[0])):
         spellings.setdefault(name.casefold(), name)
     classes = sorted(spellings.values(), key=natural_key)
-    values = [(numbers or {}).get(name, int(name) if re.fullmatch("[0-9]+", name) else 0) for name in classes]
-    if len(set(values)) < len(values) or not all(1 <= value <= _LARGEST_VALUE for value in values):
-        values = list(range(1, len(classes) + 1))
-    chosen = _choose_colours(classes, colours or {})
+    own = [
+        (numbers | demanded).get(name.casefold(), int(name) if re.fullmatch("[0-9]{1,9}", name) else 0)
+        for name in classes
+    ]
+    values, free = own, (value for value in itertools.count(1) if value not in demanded.values())
+    if len(set(own)) < len(own) or not all(1 <= value <= _LARGEST_VALUE for value in own):
+        values = [demanded.get(name.casefold()) or next(free) for name in classes]
+    chosen = _choose_colours(
+        classes, {name: colours[name.casefold()] for name in classes if name.casefold() in colours}
+    )
     entries = (
         MapClass(value=value, name=name, colour=chosen[name]) for value, name in zip(values, classes, strict=True)
     )
@@ -75,8 +92,12 @@ def positions_in(legend: Legend, names: Sequence[str]) -> Array:
     return np.array([positions.get(name.casefold(), -1) for name in names], np.int32)
 
 
+def _folded(by_name: Mapping[str, Any]) -> dict[str, Any]:
+    return {name.casefold(): value for name, value in by_name.items()}
+
+
 def _choose_colours(names: Sequence[str], given: Mapping[str, str]) -> dict[str, str]:
-    chosen = {name: given[name] for name in names if name in given}
+    chosen = dict(given)
     for colour, words in _CUSTOMARY.items():
         for name in names:
             if name not in chosen and colour not in chosen.values() and set(words_of(name)[:2]) & set(words.split()):

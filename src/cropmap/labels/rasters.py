@@ -19,12 +19,14 @@ from shapely.geometry import shape
 from cropmap.errors import CropmapError
 from cropmap.labels.legend import MAX_CLASSES, class_name
 from cropmap.labels.vectors import MAX_SHAPES, Shapes
+from cropmap.scene.grid import Grid, in_map_units
 
 _UNLABELLED = {"unclassified", "unlabelled", "unlabeled", "nodata", "no data"}
 _BACKGROUND_CUTS = 8
 
 
-def read_label_raster(dataset: Any) -> Shapes:
+def read_label_raster(dataset: Any, frame: Grid) -> Shapes:
+    """One without georeferencing lies on `frame` if it has that size."""
     name = Path(dataset.name).name
     if dataset.count != 1:
         raise CropmapError(f"A label raster has one band of class numbers, but {name} has {dataset.count}.")
@@ -37,12 +39,20 @@ def read_label_raster(dataset: Any) -> Shapes:
         raise CropmapError(f"{name} must have between 1 and {MAX_SHAPES:,} labelled regions; 0 means unlabelled.")
     extent = shapely.box(*shapely.total_bounds([polygon for polygon, _ in polygons]))
     polygons = [(part, value) for polygon, value in polygons for part in _cut_background(polygon, extent)]
+    geometries, crs = np.array([polygon for polygon, _ in polygons], object), dataset.crs
+    if not crs and dataset.transform.is_identity:
+        if dataset.shape != frame.window.shape:
+            raise CropmapError(
+                f"{name} has no georeferencing, and its {dataset.width} x {dataset.height} pixels are not the image's "
+                f"{frame.width} x {frame.height}. Export it at the image's size."
+            )
+        geometries, crs = in_map_units(geometries, frame.transform), frame.crs
     titles = {value: names.get(value) or str(value) for value in values}
     return Shapes(
         name,
-        np.array([polygon for polygon, _ in polygons], object),
+        geometries,
         {"class": np.array([titles[value] for _, value in polygons], object)},
-        dataset.crs,
+        crs,
         {title: value for value, title in titles.items()},
         category_colours(dataset, titles),
     )

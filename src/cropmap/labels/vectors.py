@@ -3,7 +3,9 @@
 import json
 import os
 import warnings
+import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -22,8 +24,20 @@ from cropmap.scene.grid import Grid, describe_extent
 ShapeSource = str | os.PathLike[str] | Any
 
 MAX_SHAPES = 2_000_000
+_LARGEST_COUNTED_FILE = 2**26
 _UNICODE_FORMATS = (".gpkg", ".geojson", ".json", ".kml", ".kmz", ".fgb")
-_ATTRIBUTES_OF_KML = {"altitudeMode", "begin", "drawOrder", "end", "extrude", "icon", "id", "tessellate", "visibility"}
+_ATTRIBUTES_OF_KML = {
+    "altitudeMode",
+    "begin",
+    "drawOrder",
+    "end",
+    "extrude",
+    "icon",
+    "id",
+    "tessellate",
+    "visibility",
+    "timestamp",
+}
 
 
 @dataclass(frozen=True)
@@ -39,6 +53,11 @@ class Shapes:
     """The columns' types in the file: whole numbers with gaps are read as floats."""
     ids: tuple[str, Array] | None = None
     """The name and values of a GeoPackage's own row ids, which users join on."""
+
+    @property
+    def has_own_classes(self) -> bool:
+        """As a raster has, even where --class-field is given for another file."""
+        return set(self.columns) in ({"class"}, {"class", "group_id", "description"}) and not self.types
 
     def column(self, wanted: str, option: str) -> Array:
         for name in sorted(self.columns, key=lambda name: name != wanted):
@@ -67,7 +86,7 @@ class Shapes:
         return placed
 
     def require_on_image(self, in_pixels: Array, grid: Grid, what: str) -> None:
-        if not shapely.intersects(in_pixels, shapely.box(0, 0, grid.width, grid.height)).any():
+        if not shapely.intersects(in_pixels, grid.outline).any():
             raise CropmapError(
                 f"None of the {what} lie on the image. {self.compare_extents(grid)} Check that they belong together, "
                 "that the coordinate system is right, and that x and y are not swapped."
@@ -111,7 +130,7 @@ def _read_file(path: Path, layer: str | None, where: str | None, encoding: str |
         with warnings.catch_warnings(action="ignore"):
             parts = [
                 pyogrio.raw.read(
-                    path,
+                    _address(path),
                     layer=name,
                     where=where,
                     encoding=encoding,
@@ -138,6 +157,12 @@ def _read_file(path: Path, layer: str | None, where: str | None, encoding: str |
         )
         for name in names
     }
+    if len(parts) > 1:
+        # In Google Earth, people sort their fields into a folder for each crop.
+        folders = _layers_to_read(path, layer, layer_option)
+        columns["folder"] = np.repeat(np.array(folders, object), [len(part[2]) for part in parts])
+    if path.suffix.lower() in (".geojson", ".json") and not where:
+        _require_every_feature(path, len(geometries))
     meta, ids, _, _ = parts[0]
     types = dict(zip(meta["fields"], meta["dtypes"], strict=True))
     first_layer = _layers_to_read(path, layer, layer_option)[0]
@@ -147,9 +172,33 @@ def _read_file(path: Path, layer: str | None, where: str | None, encoding: str |
             # Gaps made the column floats, which have too few digits for a long id.
             columns[name] = np.full(len(values), None)
             filled = {"columns": [name], "fids": ids[~np.isnan(values)], "read_geometry": False}
-            columns[name][~np.isnan(values)] = pyogrio.raw.read(path, layer=first_layer, **filled)[3][0]
+            columns[name][~np.isnan(values)] = pyogrio.raw.read(_address(path), layer=first_layer, **filled)[3][0]
     own_ids = (pyogrio.read_info(path, layer=first_layer)["fid_column"], ids) if path.suffix == ".gpkg" else None
     return Shapes(path.name, geometries, columns, meta["crs"], types=types, ids=own_ids)
+
+
+def _require_every_feature(path: Path, found: int) -> None:
+    """GDAL passes over a feature whose type is misspelt without a word."""
+    if path.stat().st_size < _LARGEST_COUNTED_FILE:
+        with suppress(ValueError, RecursionError, TypeError, KeyError):
+            if (listed := len(json.loads(path.read_bytes())["features"])) > found:
+                raise CropmapError(
+                    f"{path.name} lists {listed:,} features, but only {found:,} are valid GeoJSON features."
+                )
+
+
+def _address(path: Path) -> str:
+    """GDAL finds a shapefile only at the top of a zip, but people zip its folder."""
+    if path.suffix.lower() != ".zip" or not zipfile.is_zipfile(path):
+        return str(path)
+    with zipfile.ZipFile(path) as archive:
+        inside = [
+            own for own in archive.namelist() if own.lower().endswith((".shp", ".gpkg")) and "__MACOSX" not in own
+        ]
+    folders = {own.rpartition("/")[0] for own in inside}
+    if len(folders) > 1:
+        raise CropmapError(f"{path.name} holds {listing(inside)}. Unpack it, and name one of them.")
+    return f"/vsizip/{{{path.resolve()}}}/{inside[0] if len(inside) == 1 else ''.join(folders)}"
 
 
 def _plain(values: Array) -> Array:
@@ -164,7 +213,7 @@ def _plain(values: Array) -> Array:
 
 
 def _layers_to_read(path: Path, layer: str | None, option: str) -> list[str]:
-    layers = [name for name, geometry_type in pyogrio.list_layers(path) if geometry_type]
+    layers = [name for name, geometry_type in pyogrio.list_layers(_address(path)) if geometry_type]
     if not layers:
         raise CropmapError(f"{path.name} holds no shapes. Save the labels as a GeoPackage, shapefile or GeoJSON.")
     if layer and layer in layers:

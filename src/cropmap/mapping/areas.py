@@ -3,7 +3,7 @@
 import csv
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +12,8 @@ import numpy as np
 from cropmap.arrays import Array
 from cropmap.scene.grid import Grid, Window
 from cropmap.validation.areas import Estimate
+
+AREA_HEADINGS = ("value", "class", "pixels", "hectares")
 
 
 @dataclass(frozen=True)
@@ -36,15 +38,18 @@ def tally(grid: Grid, tile: Window, valid: Array, classes: Array, count: int) ->
 
 
 def write_areas(areas: Sequence[ClassArea], path: Path) -> None:
-    headings, unit = ["value", "class", "pixels", "hectares"], "pixels" if areas[0].hectares is None else "hectares"
-    headings += [f"estimated_{unit}", f"margin_{unit}", f"low_{unit}", f"high_{unit}"] if areas[0].estimate else []
-    rows, total = [], sum(area.size for area in areas)
+    unit = "pixels" if areas[0].hectares is None else "hectares"
+    estimates = [f"{what}_{unit}" for what in ("estimated", "margin", "low", "high") if areas[0].estimate]
+    write_table(path, [*AREA_HEADINGS, *estimates], area_rows(areas))
+
+
+def area_rows(areas: Sequence[ClassArea]) -> Iterator[list[object]]:
+    total = sum(area.size for area in areas)
     for area in areas:
         own = area.estimate
         amounts = [area.hectares, *((own.value, own.margin, *own.within(0, total)) if own else ())]
         figures = ["" if amount is None else np.format_float_positional(amount, 8, trim="-") for amount in amounts]
-        rows.append([area.value, as_spreadsheet_text(area.name), area.pixels, *figures])
-    write_table(path, headings, rows)
+        yield [area.value, as_spreadsheet_text(area.name), area.pixels, *figures]
 
 
 def write_table(path: Path, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

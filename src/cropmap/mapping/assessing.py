@@ -8,8 +8,8 @@ import shapely
 
 from cropmap.arrays import Array
 from cropmap.errors import CropmapError, counted, listing
-from cropmap.labels.labels import Labels
-from cropmap.labels.legend import Legend, positions_in
+from cropmap.labels.labels import LabelFile, Labels
+from cropmap.labels.legend import Legend, class_name, positions_in
 from cropmap.labels.samples import Samples, draw_samples
 from cropmap.labels.vectors import Shapes
 from cropmap.mapping.class_map import ClassMap
@@ -61,7 +61,7 @@ def assess_by_pixels(mapped: ClassMap, labels: Labels, trained_on: Array, runner
     return Assessment(accuracy_of(reference, found, groups, mapped.legend, unknown, validation), None, notes)
 
 
-def assess_by_sample(mapped: ClassMap, shapes: Shapes, labels: Labels, design: Design | None) -> Assessment:
+def assess_by_sample(mapped: ClassMap, file: LabelFile, labels: Labels, design: Design | None) -> Assessment:
     """Without a design, the sample is ours and records its own."""
     points = labels.geometries
     if (shapely.get_dimensions(points) > 0).any() or (shapely.get_num_geometries(points) > 1).any():
@@ -73,7 +73,7 @@ def assess_by_sample(mapped: ClassMap, shapes: Shapes, labels: Labels, design: D
     rows, cols = (np.nan_to_num(axis, nan=-1).astype(int) for axis in (rows, cols))
     found, notes = mapped.classes_at(rows, cols), list(labels.notes)
     if design is None:
-        keys, sizes, how = _recorded_design(mapped, shapes, labels, found, notes)
+        keys, sizes, how = _recorded_design(mapped, file, found, notes)
     elif design == "stratified":
         keys = np.array([mapped.legend[position].name for position in found], object)
         sizes = {entry.name: size for entry, size in zip(mapped.legend, mapped.sizes, strict=True) if size}
@@ -95,7 +95,7 @@ def assess_by_sample(mapped: ClassMap, shapes: Shapes, labels: Labels, design: D
     positions, unknown = _matched(mapped, labels)
     strata = np.array([list(sizes).index(key) for key in keys[used]])
     sample = StratifiedSample(strata, np.array(list(sizes.values())), positions[labels.classes[used]], found[used])
-    gaps = 1 - len(labels.classes) / len(shapes.geometries)
+    gaps = 1 - len(labels.classes) / len(file.shapes.geometries)
     validation = Validation(
         method="probability sample",
         description=f"Estimated from {counted(len(strata), 'point')} of {labels.name}, {how}.",
@@ -108,15 +108,16 @@ def assess_by_sample(mapped: ClassMap, shapes: Shapes, labels: Labels, design: D
 
 
 def _recorded_design(
-    mapped: ClassMap, shapes: Shapes, labels: Labels, found: Array, notes: list[str]
+    mapped: ClassMap, file: LabelFile, found: Array, notes: list[str]
 ) -> tuple[Array, dict[str, float], str]:
-    keys = np.array(["" if key is None else str(key) for key in shapes.column(STRATUM, "the sample")], object)
+    shapes = file.shapes
+    keys = np.array([class_name(key) for key in shapes.column(STRATUM, "the sample")], object)
     recorded = shapes.column(STRATUM_SIZE, "the sample")
     try:
-        sizes = {key: float(size) for key, size in zip(keys, recorded, strict=True) if key}
+        sizes = {key: float(str(size).replace(",", ".")) for key, size in zip(keys, recorded, strict=True) if key}
     except (TypeError, ValueError) as error:
         raise CropmapError(f"The column {STRATUM_SIZE} of {shapes.name} was changed. Restore it.") from error
-    maps, keys = set(shapes.column(MAP_ID, "the sample")[keys != ""]), keys[labels.shape_numbers]
+    maps, keys = set(shapes.column(MAP_ID, "the sample")[keys != ""]), keys[file.rows]
     if len(maps) != 1 or not abs(sum(sizes.values()) / mapped.sizes.sum() - 1) < _SAME_AREA:
         raise CropmapError(
             f"{shapes.name} does not cover the ground of {mapped.name}: its strata sum to {sum(sizes.values()):,.6g} "
@@ -126,9 +127,8 @@ def _recorded_design(
         notes.append(f"Left out {counted(added, 'point')} added by hand, which would bias the estimates.")
     if maps != {mapped.identity}:
         return keys, sizes, "a random sample stratified by another map of the same ground"
-    moved = (
-        (keys != "") & (keys != np.array([mapped.legend[position].name for position in found], object)) & (found >= 0)
-    )
+    drawn_on = positions_in(mapped.legend, [file.renaming.of(key) or key for key in keys])
+    moved = (drawn_on != found) & (drawn_on >= 0) & (found >= 0)
     if moved.any():
         notes.append(f"Left out {counted(int(moved.sum()), 'point')} moved onto another mapped class.")
     return np.where(moved, "", keys), sizes, "a random sample stratified by the map's classes"

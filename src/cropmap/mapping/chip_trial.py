@@ -15,6 +15,7 @@ from cropmap.labels.labels import Labels
 from cropmap.labels.legend import MAX_CLASSES, class_name, make_legend, positions_in
 from cropmap.labels.samples import Samples
 from cropmap.learners.nets.patch_net import PatchNet
+from cropmap.mapping.fitting import bands_of
 from cropmap.mapping.trial import Draw, Trial
 from cropmap.objects.zones import Squares
 from cropmap.recipes.recipe import Features, Part, Recipe
@@ -117,15 +118,19 @@ class LabelledChips:
         return Labels(self.name, legend, shapely.points(cols + 0.5, rows + 0.5), classes, None, tuple(self.notes))
 
 
+def chip_side(chips: LabelledChips, recipes: Sequence[Recipe]) -> int:
+    return max(min(round(chips.side), *(recipe.chip_size for recipe in recipes)), 2)
+
+
 def fitted_to_chips(recipe: Recipe, side: int) -> Recipe:
     if not isinstance(recipe.learner, PatchNet):
         return recipe
     return recipe.changed({"learner.patch": side, "step": max(side // _PATCHES_ACROSS_A_CHIP, 1)})
 
 
-def layout_for(parts: Sequence[Part], features: Sequence[Features], side: int) -> Layout:
-    view = max(part.view(own) + part.learner.clump for part, own in zip(parts, features, strict=True))
-    return Layout(side, max(part.step for part in parts), view)
+def layout_for(members: Sequence[tuple[Part, Features]], side: int) -> Layout:
+    view = max(part.view(own) + part.learner.clump for part, own in members)
+    return Layout(side, max(part.step for part, _ in members), view)
 
 
 def chip_zones(scene: Scene, layout: Layout) -> Squares:
@@ -137,11 +142,6 @@ class ChipTrial(Trial):
     """A chip's sample is its middle pixel."""
 
     layout: Layout
-
-    @classmethod
-    def of(cls, scene: Scene, chips: LabelledChips, layout: Layout, seed: int, runner: Runner) -> "ChipTrial":
-        plain = Trial.draw(scene, chips.as_labels(layout), (len(chips.paths), 1), seed, runner)
-        return cls(**vars(replace(plain, parcels=chip_zones(scene, layout))), layout=layout)
 
     def split_up(self, chips: LabelledChips, count: int, by_place: bool = True) -> "ChipTrial":
         samples = self.samples
@@ -172,6 +172,23 @@ class ChipTrial(Trial):
             return np.flatnonzero(np.isin(samples.fields, self.samples.fields[own]))
 
         return [Fold(rows_in(fold.training), rows_in(fold.held_out)) for fold in self.folds]
+
+
+def chip_trial(
+    reader: ChipReader,
+    chips: LabelledChips,
+    more: Sequence[str],
+    members: Sequence[tuple[Part, Features]],
+    side: int,
+    seed: int,
+    runner: Runner,
+) -> ChipTrial:
+    """`more` are the paths of test chips, which lie after the others."""
+    layout = layout_for(members, side)
+    whole = layout.scene(reader, [*chips.paths, *more])
+    scene = replace(whole, bands=bands_of(whole, [features for _, features in members]))
+    plain = Trial.draw(scene, chips.as_labels(layout), (len(chips.paths), 1), seed, runner)
+    return ChipTrial(**vars(replace(plain, parcels=chip_zones(scene, layout))), layout=layout)
 
 
 def _places(grids: Sequence[Grid]) -> Array:

@@ -15,7 +15,9 @@ from cropmap.arrays import Array
 from cropmap.errors import CropmapError
 from cropmap.labels.legend import MAX_CLASSES, Legend, make_legend, positions_in
 from cropmap.labels.rasters import category_colours, category_names, is_unlabelled
+from cropmap.labels.tables import Renaming
 from cropmap.mapping.areas import tally
+from cropmap.scene.finding import envi_data_file
 from cropmap.scene.grid import Grid, Window
 from cropmap.scene.piece import Layer, Piece
 from cropmap.scene.raster import open_dataset, quiet_about_georeferencing
@@ -79,8 +81,8 @@ class ClassMap:
 
 
 @contextmanager
-def open_class_map(path: Path, runner: Runner) -> Iterator[ClassMap]:
-    with quiet_about_georeferencing(), open_dataset(str(path)) as dataset:
+def open_class_map(path: Path, runner: Runner, renaming: Renaming | None = None) -> Iterator[ClassMap]:
+    with quiet_about_georeferencing(), open_dataset(str(envi_data_file(path) or path)) as dataset:
         if dataset.count != 1:
             raise CropmapError(f"A map has one band of class numbers, but {path.name} has {dataset.count}.")
         names = category_names(dataset)
@@ -102,7 +104,10 @@ def open_class_map(path: Path, runner: Runner) -> Iterator[ClassMap]:
             raise CropmapError(f"{path.name} has no pixel with a class.")
         titles = {int(value): names.get(int(value)) or str(int(value)) for value in values}
         titles |= {value: name for value, name in names.items() if value and name and not is_unlabelled(name)}
-        legend = make_legend(titles.values(), {n: v for v, n in titles.items()}, category_colours(dataset, titles))
+        renaming = renaming or Renaming({}, {}, {})
+        titles = {value: renaming.of(name) or name for value, name in titles.items()}
+        colours = category_colours(dataset, titles) | renaming.colours
+        legend = make_legend(titles.values(), {name: value for value, name in titles.items()}, colours)
         positions = positions_in(legend, [titles[int(value)] for value in values])
         totals = np.zeros((2, len(tiles), len(legend)))
         for tile, (present, amounts, _) in enumerate(surveyed):

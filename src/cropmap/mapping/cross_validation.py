@@ -59,10 +59,11 @@ def cross_validate(
     seed: int,
     runner: Runner,
     also_wanted: Callable[[Zones, int], Array] | None = None,
+    explain: bool = True,
 ) -> Outcome:
     """`numbers` are FINAL and the folds from 1. `also_wanted` gives further objects that a fold must classify."""
     scene, radii = trial.scene, recipe.edge_radii
-    fits = fit_members(members, numbers, workplace, seed, runner)
+    fits = fit_members(members, numbers, workplace, seed, runner, explain)
     rows, fold_of = trial.tested(max(numbers))
     tested, edges = trial.samples[rows], measure_edges(scene) if any(radii) else {}
 

@@ -10,7 +10,7 @@ from cropmap.mapping.cross_validation import Outcome
 from cropmap.mapping.familiar import Familiarity
 from cropmap.mapping.model import Imagery, Measure, Signatures
 from cropmap.mapping.trial import Trial
-from cropmap.scene.bands import GRADIENTS
+from cropmap.scene.bands import GRADIENTS, is_radar
 from cropmap.scene.scene import Scene
 from cropmap.tiles.runner import Runner
 
@@ -18,7 +18,10 @@ _INDICES_SHOWN = ("ndvi", "ndre", "lswi", "ngrdi")
 
 
 def describe_imagery(scene: Scene, band_count: int, options: dict[str, str]) -> Imagery:
+    radar = (layer for band in scene.bands if is_radar(band) for layer in scene.layers(band))
+    orbits = {layer.raster.source.orbit for layer in radar}
     return Imagery(
+        orbit=orbits.pop() if len(orbits) == 1 else None,
         files=[raster.name for raster in scene.rasters],
         options=options,
         is_reflectance=scene.is_reflectance,
@@ -26,8 +29,7 @@ def describe_imagery(scene: Scene, band_count: int, options: dict[str, str]) -> 
         ranges=scene.ranges,
         pixel_size=scene.grid.pixel_size,
         band_count=band_count,
-        transform=scene.grid.transform[:6],
-        fingerprint=scene.fingerprint,
+        places={scene.fingerprint: scene.grid.transform[:6]},
         days=scene.days,
         season=scene.season,
     )

@@ -27,6 +27,7 @@ class Examples:
     """The rows whose class is clear enough to learn from."""
     zones: Zones | None = None
     zone_of_sample: Array | None = None
+    are_objects: bool = False
 
     @classmethod
     def of_pixels(cls, data: TrainingSet, zones: Zones | None) -> "Examples":
@@ -53,7 +54,14 @@ class Examples:
         classes = samples.classes[first]
         usable |= main & ~np.isin(classes, classes[usable])
         data = TrainingSet(replace(samples[first], weights=labelled), measured.table.take(owners, axis=1))
-        return cls(data, row_of, usable, zones, ids)
+        return cls(data, row_of, usable, zones, ids, True)
+
+    def measured(self, data: TrainingSet) -> tuple[Array, Array] | None:
+        """The rising ids of the objects whose features are in `data`, which has these rows, and those features."""
+        if self.zone_of_sample is None or not self.are_objects:
+            return None
+        ids, first = np.unique(self.zone_of_sample, return_index=True)
+        return ids, data.table.take(self.of_sample[first], axis=1)
 
     def rows_of(self, fold: Fold) -> Fold:
         """A fold of labelled pixels as rows of the data. An object with a held-out pixel is not learnt from."""

@@ -82,7 +82,7 @@ def set_up(job: Job, scene: Scene, labels: Labels, runner: Runner) -> Setup:
     draw = testing_draw(recipe.parts)
     trial = Trial.draw(own, labels, draw, job.seed, runner, parcels_as_objects(own, recipe, job.parcels))
     on_parcels = LabelledParcels.find(job.parcels, labels, trial.samples) if job.parcels else None
-    if not job.test_labels or recipe.needs_folds or on_parcels:
+    if not job.test_labels or recipe.chooses or recipe.parts[0].segments or on_parcels:
         view = max(part.view(its) for part, its in zip(recipe.parts, features, strict=True))
         trial = trial.divided(
             recipe.folds, view, runner, on_parcels.joined(trial.samples, labels) if on_parcels else None
@@ -132,8 +132,7 @@ def fit_model(job: Job, setup: Setup, scratch: Path, runner: Runner) -> Fitted:
     trial, recipe, on_parcels, store = setup.trial, setup.recipe, setup.on_parcels, Store(scratch, runner)
     test = draw_test_samples(trial.scene, job.test_labels, trial.labels, runner) if job.test_labels else None
     units = [store.prepare(trial, part, own) for part, own in zip(recipe.parts, setup.features, strict=True)]
-    chooses = len(units) > 1 or len(recipe.edge_radii) > 1 or recipe.proportions
-    folds = trial.folds[: recipe.tested_folds or None] if not test or on_parcels or chooses else ()
+    folds = trial.folds[: recipe.tested_folds or None] if not test or on_parcels or recipe.chooses else ()
     sources = on_parcels.sources(trial.samples, folds) if on_parcels else np.arange(0)
 
     def on_labelled_parcels(zones: Zones, fold: int) -> Array:
@@ -146,11 +145,13 @@ def fit_model(job: Job, setup: Setup, scratch: Path, runner: Runner) -> Fitted:
     finish = outcome.finish.model_copy(update={"weights": [outcome.finish.weights[number] for number in kept]})
     scene, members = _with_fewest_bands(trial.scene, [outcome.fits[FINAL][n].member for n in kept], finish.edge_radius)
     mapper = cache(lambda: finished_mapper(members, finish, scene, runner))
-    proportions = (mapper().proportions or finish.survey(scene, mapper().blended, runner)) if recipe.proportions else None
+    proportions = (
+        (mapper().proportions or finish.survey(scene, mapper().blended, runner)) if recipe.proportions else None
+    )
     if test:
         partial = (
             finished_mapper(members, finish, scene, runner, test.samples)
-            if not chooses and not finish.edge_radius
+            if not recipe.chooses and not finish.edge_radius
             else mapper()
         )
         tested = score_test_samples(scene, partial, trial, test, runner)

@@ -6,14 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import shapely
 from affine import Affine
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
-from cropmap.arrays import Array
+from cropmap.arrays import Array, components
 from cropmap.labels.labels import Labels
 from cropmap.labels.parcels import Parcels
 from cropmap.labels.samples import Samples
-from cropmap.mapping.model import Imagery, Model
+from cropmap.mapping.model import Model
 from cropmap.mapping.parcel_table import FROM_MAP, WITHHELD
 from cropmap.objects.zones import Zones
 from cropmap.scene.grid import Grid, apply
@@ -37,9 +35,7 @@ class LabelledParcels:
     def joined(self, samples: Samples, labels: Labels) -> tuple[Samples, Array | None]:
         """The samples and groups to split, such that the labels on one parcel are held out together."""
         groups = np.arange(len(labels.classes)) if labels.groups is None else labels.groups
-        size = len(groups) + len(self.parcels)
-        links = coo_array((np.ones(len(self.fields)), (groups[self.fields], len(groups) + self.numbers)), (size, size))
-        merged = connected_components(links, directed=False)[1][groups]
+        merged = components(len(groups) + len(self.parcels), groups[self.fields], len(groups) + self.numbers)[groups]
         return (replace(samples, fields=merged[samples.fields]), None) if labels.groups is None else (samples, merged)
 
     def sources(self, samples: Samples, folds: Sequence[Fold]) -> Array:
@@ -67,17 +63,17 @@ def anchors_of(samples: Samples) -> Array:
     return np.column_stack([middle.rows, middle.cols, middle.classes]).astype(np.int32)
 
 
-def anchor_points(anchors: Array, imagery: Imagery, grid: Grid) -> Array:
-    """In the pixels of a grid that shares the training image's coordinate system."""
-    rows, cols, _ = anchors.T
-    return shapely.points(*apply(~grid.transform @ Affine(*imagery.transform), cols + 0.5, rows + 0.5))
+def anchor_points(anchors: Array, transform: Sequence[float] | None, grid: Grid) -> Array:
+    """In the grid's pixels, given how they lie on its map; none without that."""
+    rows, cols, _ = (anchors if transform else anchors[:0]).T
+    return shapely.points(*apply(~grid.transform @ Affine(*transform or grid.transform[:6]), cols + 0.5, rows + 0.5))
 
 
 def sources_for_saved_model(parcels: Parcels, model: Model, scene: Scene) -> Array:
     """A saved model has no folds left, so on its own training image it can only keep silent."""
-    sources, imagery = np.full(len(parcels), FROM_MAP), model.manifest.imagery
-    if scene.fingerprint == imagery.fingerprint:
-        sources[parcels.labelled_by(anchor_points(model.anchors, imagery, scene.grid), model.anchors[:, 2])[0]] = (
+    sources = np.full(len(parcels), FROM_MAP)
+    if transform := model.manifest.imagery.places.get(scene.fingerprint):
+        sources[parcels.labelled_by(anchor_points(model.anchors, transform, scene.grid), model.anchors[:, 2])[0]] = (
             WITHHELD
         )
     return sources

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from cropmap.errors import CropmapError, listing
-from cropmap.mapping.model import Imagery, Manifest
+from cropmap.mapping.model import ChipSize, Imagery
 from cropmap.scene import bands as vocabulary
 from cropmap.scene.grid import Grid, describe_length
 from cropmap.scene.offsets import offset_error
@@ -23,33 +23,38 @@ _MOST_ENLARGEMENT = 2.05
 _MOST_REDUCTION = 16.0
 
 
-def match_scene(scene: Scene, manifest: Manifest, stated: set[str]) -> Scene:
+def match_scene(scene: Scene, imagery: Imagery, stated: set[str]) -> Scene:
     """The scene with just the model's bands. `stated` names the imagery options that the user gave."""
-    single_date = not (manifest.imagery.season or vocabulary.periods_of(manifest.bands))
+    single_date = not (imagery.season or vocabulary.periods_of(imagery.ranges))
     if scene.season and single_date and "composite" not in stated:
         raise CropmapError("The model was trained on one date, but these images have several. Choose one with --dates.")
-    absent = (band for band in manifest.bands if band not in scene.readable)
+    absent = (band for band in imagery.ranges if band not in scene.readable)
     if missing := dict.fromkeys(vocabulary.ELEVATION if band in vocabulary.GRADIENTS else band for band in absent):
         raise CropmapError(
             f"The model needs the band{'s' * (len(missing) > 1)} {listing(missing)}, but the image has only "
             f"{listing(scene.bands, 15)}. Add the missing file, or name the bands in order with --bands."
-            + _reminder(manifest.imagery)
+            + _reminder(imagery)
         )
-    if "band1" in scene.bands and len(scene.bands) != manifest.imagery.band_count:
+    if "band1" in scene.bands and len(scene.bands) != imagery.band_count:
         raise CropmapError(
-            f"The model was trained on {manifest.imagery.band_count} bands without names, and this image has "
+            f"The model was trained on {imagery.band_count} bands without names, and this image has "
             f"{len(scene.bands)}. Say which are which with --bands, such as band1,band2,skip,band3."
         )
-    scene = replace(scene, bands=manifest.bands)
+    passes = {raster.source.orbit for raster in scene.rasters} - {None}
+    if imagery.orbit and passes and imagery.orbit not in passes:
+        raise CropmapError(
+            f"The model was trained on {imagery.orbit} radar passes, which see fields from the other side."
+        )
+    scene = replace(scene, bands=tuple(imagery.ranges))
     bands = [band for band in scene.bands if vocabulary.is_reflective(band)]
     if bands:
-        then, now = (np.array([ranges[band] for band in bands]).T for ranges in (manifest.imagery.ranges, scene.ranges))
-        if not (manifest.imagery.is_reflectance and scene.is_reflectance):
-            _check_scale(then, now, manifest.imagery, "scale" in stated)
+        then, now = (np.array([ranges[band] for band in bands]).T for ranges in (imagery.ranges, scene.ranges))
+        if not (imagery.is_reflectance and scene.is_reflectance):
+            _check_scale(then, now, imagery, "scale" in stated)
         elif "offset" not in stated:
-            if scene.unsure_of_offset and not manifest.imagery.unsure_of_offset and then[0].min() < 0.09:
+            if scene.unsure_of_offset and not imagery.unsure_of_offset and then[0].min() < 0.09:
                 raise offset_error(scene.unsure_of_offset, "it may not match the training image")
-            _check_offset(then, now, manifest.imagery, next(iter(scene.layers(bands[0])), None))
+            _check_offset(then, now, imagery, next(iter(scene.layers(bands[0])), None))
     return scene
 
 
@@ -67,20 +72,20 @@ def notes_on_date(scene: Scene, imagery: Imagery) -> list[str]:
 def check_gaps(scene: Scene, imagery: Imagery) -> None:
     """Known only once the composites are made."""
     filled = scene.filled_shares
-    if filled and np.mean(list(filled.values())) > 0.5 and scene.fingerprint != imagery.fingerprint:
+    if filled and np.mean(list(filled.values())) > 0.5 and scene.fingerprint not in imagery.places:
         raise CropmapError(
             "Clouds or missing dates hide most of the season that the model needs, above all "
             f"{listing(period for period, share in filled.items() if share > 0.5)}. Add clear images of that time."
         )
 
 
-def working_grid(scene: Scene, manifest: Manifest) -> tuple[Grid, list[str]]:
-    """The scene's grid at the model's pixel size, where the model looks at neighbourhoods and so depends on it."""
-    trained, own = manifest.imagery.pixel_size, scene.grid.pixel_size
-    if (chips := manifest.chips) and not (trained and own) and chips.original > _SAME_PIXEL_SIZE * chips.side:
+def working_grid(scene: Scene, imagery: Imagery, chips: ChipSize | None = None) -> tuple[Grid, list[str]]:
+    """The scene's grid at the model's pixel size, and a note where that differs."""
+    trained, own = imagery.pixel_size, scene.grid.pixel_size
+    if chips and not (trained and own) and chips.original > _SAME_PIXEL_SIZE * chips.side:
         factor = chips.original / chips.side
         return scene.grid.coarsened(factor, factor), [f"Like the chips, the image was reduced {factor:.3g} times."]
-    if not (trained and own and manifest.depends_on_pixel_size):
+    if not (trained and own):
         return scene.grid, []
     factors = np.divide(trained, own)
     if np.abs(np.log(factors)).max() < np.log(_SAME_PIXEL_SIZE):

@@ -26,9 +26,9 @@ class Fit:
 
 
 def fit_members(
-    members: Sequence[Units], numbers: Sequence[int], workplace: Workplace, seed: int, runner: Runner
+    members: Sequence[Units], numbers: Sequence[int], workplace: Workplace, seed: int, runner: Runner, explain: bool
 ) -> dict[int, list[Fit]]:
-    """The members' fits by number: FINAL, or a fold counted from 1."""
+    """The members' fits by number: FINAL, or a fold counted from 1. `explain` also measures importance."""
     jobs = [(units, number) for units in members for number in numbers]
     done = np.zeros(len(jobs))
     # A network takes far longer than the rest, and the bar should move with the time.
@@ -40,7 +40,7 @@ def fit_members(
             done[job] = share
             runner.report(stage, done @ sizes, sizes.sum())
 
-        fitted = _fit(*jobs[job], workplace, seed, lambda share: tick(0.95 * share))
+        fitted = _fit(*jobs[job], workplace, seed, explain, lambda share: tick(0.95 * share))
         tick(1)
         return fitted
 
@@ -49,7 +49,7 @@ def fit_members(
     return {number: fits[place :: len(numbers)] for place, number in enumerate(numbers)}
 
 
-def _fit(units: Units, number: int, workplace: Workplace, seed: int, tick: Tick) -> Fit:
+def _fit(units: Units, number: int, workplace: Workplace, seed: int, explain: bool, tick: Tick) -> Fit:
     part, features, examples = units.part, units.features, units.examples[number]
     everything = Fold(np.arange(len(examples.of_sample)), np.arange(0))
     data, rows = examples.data, examples.rows_of((everything, *units.folds)[number])
@@ -66,9 +66,14 @@ def _fit(units: Units, number: int, workplace: Workplace, seed: int, tick: Tick)
     found, importance = classifier.findings, {}
     if found.importance is not None:
         importance = dict(zip(features.names, found.importance.tolist(), strict=True))
-    elif len(rows.held_out):
+    elif explain and len(rows.held_out):
         importance = importance_of(classifier, features.importance_units, data, rows.held_out, learner.clump, seed)
     member = Member(
-        part.model_copy(update={"learner": learner}), features, classifier, data.class_count, examples.zones
+        part.model_copy(update={"learner": learner}),
+        features,
+        classifier,
+        data.class_count,
+        examples.zones,
+        examples.measured(data),
     )
     return Fit(member, Findings([*found.curves, *searches], found.importance), importance)

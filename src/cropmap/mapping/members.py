@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -55,6 +54,8 @@ class Member:
     classifier: Classifier
     classes: int
     zones: Zones | None
+    measured: tuple[Array, Array] | None = None
+    """The ids and features of the labelled objects, which need not be measured again."""
 
     def mapper(self, scene: Scene, runner: Runner, wanted: Array | None = None) -> Mapper:
         """Where there are objects, this classifies them: all, or the `wanted` ids, which must rise."""
@@ -65,7 +66,11 @@ class Member:
         ids = np.arange(1, self.zones.count + 1) if wanted is None else wanted[wanted > 0]
         mapper, answers = ObjectMapper(self.zones, ids, self.classes), None
         if isinstance(self.features, ObjectFeatures):
-            _classify(scene, self.features, self.classifier, ids, mapper, runner)
+            if self.measured and np.isin(ids, self.measured[0]).all():
+                table = self.measured[1].take(np.searchsorted(self.measured[0], ids), axis=1)
+                mapper.add(ids, self.classifier.predict_image(table[:, None], np.ones((1, len(ids)), bool)))
+            else:
+                _classify(scene, self.features, self.classifier, ids, mapper, runner)
         elif self.recipe.learner.pixel_budget is None:
             _pool(scene, PixelMapper(self.recipe, self.features, self.classifier), mapper, runner)
         else:
@@ -101,39 +106,49 @@ def finished_mapper(
 def _classify(
     scene: Scene, features: ObjectFeatures, classifier: Classifier, ids: Array, into: ObjectMapper, runner: Runner
 ) -> None:
-    def classify(batch: Batch) -> tuple[Array, Array] | None:
-        measured = measure(scene, into.zones, features, batch)
+    zones = into.zones
+
+    def classify(batch: Batch) -> dict[str, Array]:
+        measured = measure(scene, zones, features, batch)
         everything = np.ones((1, len(measured.ids)), bool)
         return (
-            (measured.ids, classifier.predict_image(measured.table[:, None], everything)) if everything.size else None
+            {"ids": measured.ids, "evidence": classifier.predict_image(measured.table[:, None], everything)}
+            if everything.size
+            else {}
         )
 
-    for found in filter(None, runner.map("Classifying objects", classify, plan_batches(scene, into.zones, ids))):
-        into.add(*found)
+    for found in filter(None, runner.over_tiles("Classifying objects", classify, plan_batches(scene, zones, ids))):
+        into.add(**found)
 
 
 def _sample(scene: Scene, pixels: PixelMapper, ids: Array, into: ObjectMapper, runner: Runner) -> Array:
     assert isinstance(into.zones, Segments)
     batches = plan_batches(scene, into.zones, ids)
-    sample = partial(sample_objects, scene, pixels, into.zones, into.zones.mean_size)
-    answers = []
-    for batch, (sums, asked) in zip(batches, runner.map("Classifying objects", sample, batches), strict=True):
-        into.add(batch.ids, sums)
-        answers.append(asked)
+    zones, answers = into.zones, []
+
+    def sample(batch: Batch) -> dict[str, Array]:
+        return dict(zip(("sums", "asked"), sample_objects(scene, pixels, zones, zones.mean_size, batch), strict=True))
+
+    for batch, found in zip(batches, runner.over_tiles("Classifying objects", sample, batches), strict=True):
+        into.add(batch.ids, found["sums"])
+        answers.append(found["asked"])
     return np.concatenate(answers, axis=1)
 
 
 def _pool(scene: Scene, pixels: PixelMapper, into: ObjectMapper, runner: Runner) -> None:
-    def add_up(tile: Window) -> tuple[Array, Array] | None:
-        ids = into.zones.read(tile)
-        if not (wanted := into.covers(ids)).any():
-            return None
+    zones, covered_ids = into.zones, into.covers(np.arange(into.zones.count + 1))
+
+    def add_up(tile: Window) -> dict[str, Array]:
+        ids = zones.read(tile)
+        if not (wanted := covered_ids[ids]).any():
+            return {}
         covered = pixels.window_to_read(tile)
         bands = scene.read(covered)
         if not (wanted := wanted & valid_pixels(bands[:, *tile.within(covered)])).any():
-            return None
+            return {}
         present, owners = np.unique(ids[wanted], return_inverse=True)
-        return present, np.array([np.bincount(owners, row) for row in pixels.predict(bands, covered, tile, wanted)])
+        sums = [np.bincount(owners, row) for row in pixels.predict(bands, covered, tile, wanted)]
+        return {"ids": present, "evidence": np.array(sums)}
 
-    for found in filter(None, runner.map("Pooling", add_up, scene.grid.window.cut(pixels.tile_side))):
-        into.add(*found)
+    for found in filter(None, runner.over_tiles("Pooling", add_up, scene.grid.window.cut(pixels.tile_side))):
+        into.add(**found)

@@ -6,7 +6,7 @@ from datetime import date
 from typing import Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, Field, PositiveFloat, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, model_validator
 
 from cropmap.arrays import Array
 from cropmap.features.feature_set import FeatureSet
@@ -30,6 +30,8 @@ Measure = Literal["held-out probability", "mean decrease in accuracy"]
 class Imagery(BaseModel):
     """What the training image was like, to check another against."""
 
+    model_config = ConfigDict(allow_inf_nan=False)
+
     files: list[str]
     options: dict[str, str]
     """How the user asked for it to be read."""
@@ -38,11 +40,12 @@ class Imagery(BaseModel):
     ranges: dict[str, tuple[float, float, float]]
     pixel_size: tuple[PositiveFloat, PositiveFloat] | None
     band_count: int
-    transform: tuple[float, float, float, float, float, float]
-    fingerprint: str
-    """With the transform, enough to find the labels again on the very same image."""
+    places: dict[str, tuple[float, float, float, float, float, float]] = Field(min_length=1)
+    """By each training image's fingerprint, the transform that finds its labels again."""
     days: tuple[date, ...]
     season: Season | None
+    orbit: str | None = None
+    """Where all its radar is of one kind of pass."""
 
 
 class Signatures(BaseModel):

@@ -1,5 +1,6 @@
 """The model file: a zip of a JSON manifest and safetensors arrays. Nothing in it is ever run."""
 
+import hashlib
 import json
 import zipfile
 import zlib
@@ -21,10 +22,24 @@ from cropmap.mapping.model import FORMAT, Manifest, Model
 
 _MANIFEST = "manifest.json"
 _ARRAYS = "arrays.safetensors"
+_CHECKSUM = "checksum.sha256"
 _ANCHORS = "label_anchors"
 _FAMILIAR = "familiar/"
-_LIMITS = {_MANIFEST: 64 * 2**20, _ARRAYS: 4 * 2**30}
-_DAMAGE = (zipfile.BadZipFile, zlib.error, SafetensorError, EOFError, RuntimeError, KeyError, TypeError, ValueError)
+_LIMITS = {_MANIFEST: 64 * 2**20, _ARRAYS: 4 * 2**30, _CHECKSUM: 64}
+# Weights and trees never pack this well; a file that is made to fill the memory does.
+_MOST_PACKING = 200
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    SafetensorError,
+    EOFError,
+    OSError,
+    OverflowError,
+    RuntimeError,
+    KeyError,
+    TypeError,
+    ValueError,
+)
 
 
 def save_model(model: Model, path: Path) -> None:
@@ -32,10 +47,17 @@ def save_model(model: Model, path: Path) -> None:
     for number, classifier in enumerate(model.classifiers):
         arrays |= prefixed(f"{number}/", classifier.arrays)
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        archive.writestr(_MANIFEST, model.manifest.model_dump_json(indent=1))
+        archive.writestr(_MANIFEST, text := model.manifest.model_dump_json(indent=1).encode())
         archive.writestr(
-            _ARRAYS, safetensors.numpy.save({name: np.ascontiguousarray(own) for name, own in arrays.items()})
+            _ARRAYS,
+            numbers := safetensors.numpy.save({name: np.ascontiguousarray(own) for name, own in arrays.items()}),
         )
+        archive.writestr(_CHECKSUM, checksum(text, numbers))
+
+
+def checksum(manifest: bytes, arrays: bytes) -> bytes:
+    """It shows that a file was edited. It is no signature, so everything else is checked as well."""
+    return hashlib.sha256(hashlib.sha256(manifest).digest() + hashlib.sha256(arrays).digest()).hexdigest().encode()
 
 
 def load_model(path: Path, device: str = "auto") -> Model:
@@ -63,11 +85,12 @@ def _contents(path: Path) -> Iterator[tuple[Manifest, Arrays]]:
         raise CropmapError(f"The model {path} does not exist. `train` and `classify` write one as model.cropmap.")
     try:
         with zipfile.ZipFile(path) as archive:
-            content = json.loads(_read(archive, _MANIFEST))
+            content = json.loads(text := _read(archive, _MANIFEST))
             if content["format"] > FORMAT or content["feature_definitions"] > DEFINITIONS_VERSION:
                 raise CropmapError(f"{path.name} was saved by a newer cropmap. Upgrade cropmap to use it.")
-            manifest = Manifest.model_validate(content)
-            arrays = safetensors.numpy.load(_read(archive, _ARRAYS))
+            if checksum(text, numbers := _read(archive, _ARRAYS)) != _read(archive, _CHECKSUM):
+                raise ValueError("it was changed after it was saved")
+        manifest, arrays = Manifest.model_validate(content), safetensors.numpy.load(numbers)
         check_arrays({_ANCHORS: arrays[_ANCHORS]}, {_ANCHORS: ("int32", ("labels", 3))})
         yield manifest, arrays
     except _DAMAGE as error:
@@ -80,4 +103,7 @@ def _contents(path: Path) -> Iterator[tuple[Manifest, Arrays]]:
 def _read(archive: zipfile.ZipFile, name: str) -> bytes:
     if archive.getinfo(name).file_size > _LIMITS[name]:
         raise ValueError(f"{name} is larger than {_LIMITS[name] >> 20:,} MB")
-    return archive.read(name)
+    if archive.getinfo(name).file_size > max(_MOST_PACKING * archive.getinfo(name).compress_size, 2**24):
+        raise ValueError(f"{name} unpacks to far more than a model does")
+    with archive.open(name) as member:
+        return member.read(archive.getinfo(name).file_size)

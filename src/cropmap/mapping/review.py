@@ -1,16 +1,18 @@
 """What to look at next: the labels that held-out models dispute, and the places where a label would teach most."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 import shapely
+from affine import Affine
 from scipy.ndimage import uniform_filter
 
 from cropmap.arrays import Array
 from cropmap.labels.legend import Legend
 from cropmap.mapping.preview import Preview
 from cropmap.mapping.trial import Trial
-from cropmap.scene.grid import Grid
+from cropmap.scene.grid import Grid, in_map_units
 from cropmap.tiles.vector_writer import VectorWriter, on_map
 
 _PLACES = 60
@@ -19,8 +21,10 @@ _UNFAMILIAR_TURN = 5
 _SHORTLIST = 20_000
 
 
-def write_doubtful_labels(path: Path, trial: Trial, rows: Array, probabilities: Array) -> int:
-    """Returns how many there are."""
+def write_doubtful_labels(
+    path: Path, trial: Trial, rows: Array, probabilities: Array, sites: Mapping[str, tuple[Grid, int]]
+) -> int:
+    """A layer for each of the `sites`, given by its grid and first row. Returns how many labels there are."""
     tested, names = trial.samples[rows], np.array(trial.names, object)
     fields, first, field_of = np.unique(tested.fields, return_index=True, return_inverse=True)
     means = np.array([np.bincount(field_of, own, len(fields)) for own in probabilities]) / np.bincount(field_of)
@@ -34,9 +38,13 @@ def write_doubtful_labels(path: Path, trial: Trial, rows: Array, probabilities: 
         "class_percent": (100 * own[order]).round(1),
         "looks_like_percent": (100 * rival[order]).round(1),
     }
-    writer = VectorWriter(path, "recheck", trial.scene.grid.crs, "Unknown")
-    writer.add(on_map(trial.labels.geometries[fields[order]], trial.scene.grid), columns)
-    writer.flush()
+    shapes = trial.labels.geometries[fields[order]]
+    for name, (grid, top) in sites.items():
+        here = (tested.rows[first[order]] >= top) & (tested.rows[first[order]] < top + grid.height)
+        writer = VectorWriter(path, f"recheck {name}".strip(), grid.crs, "Unknown")
+        moved = in_map_units(shapes[here], Affine.translation(0, -top))
+        writer.add(on_map(moved, grid), {title: values[here] for title, values in columns.items()})
+        writer.flush()
     return len(order)
 
 

@@ -76,8 +76,10 @@ def describe_split(trial: Trial, folds: int) -> Validation:
         return Validation(method="none", description=description)
     size = trial.scene.grid.pixel_size
     gap = counted(split.gap, "pixel") + (f" ({describe_length(split.gap * max(size))})" if size else "")
+    rows = trial.tested(folds)[0]
+    share = 1 if split.group_of is None else len(np.unique(split.group_of[rows])) / split.groups
     whole = folds == len(split.folds)
-    how = f"{folds}-fold cross-validation over" if whole else f"A test on {folds} in {len(split.folds)} of the"
+    how = f"{folds}-fold cross-validation over" if whole else f"A test on {share:.0%} of the"
     description = (
         f"{how} {split.groups:,} {split.unit}: each was classified by a model that had seen none of its labels"
         + (f", nor any within {gap} of them." if split.gap else ".")

@@ -5,6 +5,7 @@ import re
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -65,15 +66,21 @@ def sieved(scene: Scene, mapper: Mapper, count: int, pixels: int, scratch: Path,
         )
         tiles = scene.grid.window.cut(mapper.tile_side)
         for tile, found in zip(
-            tiles, runner.map("Classifying", lambda t: mapper.read_and_predict(scene, t), tiles), strict=True
+            tiles, runner.over_tiles("Classifying", partial(_classify, scene, mapper), tiles), strict=True
         ):
             if found:
-                _, valid, probabilities = found
-                values = np.zeros((count + 1, *tile.shape), np.uint16)
-                values[:, valid] = np.vstack([np.rint(_LEVELS * probabilities), most_probable(probabilities)[0] + 1])
-                levels.write(tile, values[:-1].astype(np.uint8))
-                raw.write(tile, values[-1])
-                mask.write(tile, (values[-1] > 0).astype(np.uint8))
+                levels.write(tile, found["levels"])
+                raw.write(tile, found["classes"])
+                mask.write(tile, (found["classes"] > 0).astype(np.uint8))
         source, target, has_data = (rasterio.band(own.dataset, 1) for own in (raw, result, mask))
         rasterio.features.sieve(source, pixels, target, has_data)
         yield _StoredMapper(levels, result)
+
+
+def _classify(scene: Scene, mapper: Mapper, tile: Window) -> dict[str, Array]:
+    if not (predicted := mapper.read_and_predict(scene, tile)):
+        return {}
+    _, valid, probabilities = predicted
+    levels, classes = np.zeros((len(probabilities), *tile.shape), np.uint8), np.zeros(tile.shape, np.uint16)
+    levels[:, valid], classes[valid] = np.rint(_LEVELS * probabilities), most_probable(probabilities)[0] + 1
+    return {"levels": levels, "classes": classes}

@@ -10,10 +10,11 @@ import numpy as np
 
 from cropmap.arrays import Array
 from cropmap.mapping.areas import ClassArea, tally
+from cropmap.mapping.familiar import Familiarity
 from cropmap.mapping.mappers import Mapper, most_probable
-from cropmap.mapping.model import Model
+from cropmap.mapping.model import Manifest, Model
 from cropmap.mapping.parcel_table import ParcelJob
-from cropmap.mapping.preview import NO_DATA, Preview
+from cropmap.mapping.preview import NO_DATA, Preview, Thinning
 from cropmap.scene.grid import Window
 from cropmap.scene.scene import Scene
 from cropmap.tiles.runner import Runner
@@ -26,15 +27,6 @@ class Mapped:
     unfamiliar_share: float
     preview: Preview
     parcel_sums: Array
-
-
-@dataclass(frozen=True)
-class _MappedTile:
-    layers: tuple[Array, Array, Array]
-    """Class values, confidence and familiarity."""
-    totals: Array
-    preview_bands: Array
-    parcel_sums: tuple[Array, Array] | None
 
 
 def map_scene(
@@ -50,16 +42,17 @@ def map_scene(
         closing(TileWriter(paths[1], grid, "uint8", NO_DATA, ["confidence"], "average")) as confidence,
         closing(TileWriter(paths[2], grid, "uint8", NO_DATA, ["familiar"], "nearest")) as familiar,
     ):
-        results = runner.map("Mapping", partial(_map_tile, scene, model, mapper, parcels, preview), tiles)
-        for tile, result in zip(tiles, results, strict=True):
+        mapping = partial(_map_tile, scene, model.manifest, model.familiarity, mapper, parcels, preview.thinning)
+        for tile, result in zip(tiles, runner.over_tiles("Mapping", mapping, tiles), strict=True):
             if result:
-                for writer, layer in zip((classes, confidence, familiar), result.layers, strict=True):
+                layers = [result["values"], *result["marks"]]
+                for writer, layer in zip((classes, confidence, familiar), layers, strict=True):
                     writer.write(tile, layer)
-                preview.add(tile, result.preview_bands, result.layers)
-                totals += result.totals
-                unfamiliar += int(np.count_nonzero(result.layers[2] == 0))
-                if result.parcel_sums:
-                    parcel_sums[result.parcel_sums[0]] += result.parcel_sums[1]
+                preview.add(tile, result["preview"], layers)
+                totals += result["totals"]
+                unfamiliar += int(np.count_nonzero(layers[2] == 0))
+                if parcels:
+                    parcel_sums[result["parcels"]] += result["parcel_sums"]
         if not totals.any():
             raise scene.no_data_error()
         list(runner.map("Writing", TileWriter.finish, [confidence, classes, familiar]))
@@ -71,20 +64,27 @@ def map_scene(
 
 
 def _map_tile(
-    scene: Scene, model: Model, mapper: Mapper, parcels: ParcelJob | None, preview: Preview, tile: Window
-) -> _MappedTile | None:
+    scene: Scene,
+    manifest: Manifest,
+    familiarity: Familiarity,
+    mapper: Mapper,
+    parcels: ParcelJob | None,
+    thinning: Thinning,
+    tile: Window,
+) -> dict[str, Array]:
     if not (predicted := mapper.read_and_predict(scene, tile)):
-        return None
-    (bands, valid, probabilities), legend = predicted, model.manifest.legend
-    parcel_sums = parcels.sum_tile(tile, valid, probabilities) if parcels else None
+        return {}
+    (bands, valid, probabilities), legend, result = predicted, manifest.legend, {}
+    if parcels:
+        result["parcels"], result["parcel_sums"] = parcels.sum_tile(tile, valid, probabilities)
     outputs, best = most_probable(probabilities)
     if not (classified := outputs >= 0).all():
         valid[valid], outputs, best = classified, outputs[classified], best[classified]
-    positions = np.array(model.manifest.trained)[outputs]
+    positions = np.array(manifest.trained)[outputs]
     numbers = np.array([entry.value for entry in legend])
     values = np.zeros(tile.shape, np.min_scalar_type(numbers.max()))
     values[valid] = numbers[positions]
-    confidence, familiar = np.full((2, *tile.shape), NO_DATA, np.uint8)
-    confidence[valid], familiar[valid] = np.rint(100 * best), model.familiarity.covers(bands, valid)
+    confidence, familiar = marks = np.full((2, *tile.shape), NO_DATA, np.uint8)
+    confidence[valid], familiar[valid] = np.rint(100 * best), familiarity.covers(bands, valid)
     totals = tally(scene.grid, tile, valid, positions, len(legend))
-    return _MappedTile((values, confidence, familiar), totals, preview.thin_bands(tile, bands), parcel_sums)
+    return result | {"values": values, "marks": marks, "totals": totals, "preview": thinning.of_bands(tile, bands)}

@@ -53,7 +53,9 @@ class Trial:
         self, count: int, view: int, runner: Runner, together: tuple[Samples, Array | None] | None = None
     ) -> "Trial":
         """`together` replaces the samples' fields and the labels' groups, as what is never split."""
-        units = together or (self.samples, self.labels.groups)
+        units, twins = together or (self.samples, self.labels.groups), self.labels.twins
+        if twins is not None and units[1] is None:
+            units = replace(self.samples, fields=twins[self.samples.fields]), None
         return replace(self, split=split_labels(self.scene, *units, count, view, self.seed, runner))
 
     @property

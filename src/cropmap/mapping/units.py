@@ -61,9 +61,11 @@ class Store:
                 settings, lambda: segment_scene(scene, settings, Path(mkdtemp(dir=self._scratch)), self.runner)
             )
             chosen, scores = self._once(
-                (settings, "scale"), lambda: self._choose_levels(trial, levels, features, samples, folds)
+                (settings, "any split" if trial.fold_at else id(trial.split)),
+                lambda: self._choose_levels(trial, levels, features, samples, folds),
             )
-            # A random split is made of one level's objects, so its folds have no other.
+            # A random split is made of the objects of the level that was chosen first, so its folds have no other.
+            self._once((settings, "any split"), lambda: (chosen, scores))
             chosen = chosen[:1] * len(zones) if trial.fold_at else chosen
             zones = [levels.segments[level] if part.maps_by_object(scene) else None for level in chosen]
             objects = describe_objects(levels, chosen[0], scores)

@@ -7,9 +7,10 @@ joined one row of blocks at a time, which gives one more tree: that of the objec
 import itertools
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import lru_cache, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -70,6 +71,9 @@ class Segments(Zones):
         self._runs = lru_cache(_BLOCKS_CACHED)(self._load)
         super().__init__(hierarchy.grid, parts - len(owners))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Segments, (self._hierarchy, self.scale)
+
     @property
     def mean_size(self) -> float:
         return self._hierarchy.pixels / self.count
@@ -107,17 +111,20 @@ def build_hierarchy(
 ) -> Hierarchy:
     whole, criterion = scene.grid.window, segmenter.criterion(coarsest)
     side = tile_side(len(scene.bands), doubled=whole.size > _SMALL_SCENE)
-    blocks, folder = whole.cut(side), Path(tempfile.mkdtemp(dir=scratch))
-    merged = runner.map("Segmenting", partial(_merge_block, scene, segmenter, criterion, finest, folder), blocks)
+    blocks, folder = whole.cut(side), Path(tempfile.mkdtemp(dir=scratch)).resolve()
+    merged = runner.over_tiles("Segmenting", partial(_merge_block, scene, segmenter, criterion, finest), blocks)
     files: dict[Window, Path] = {}
     sizes: list[int] = []
 
     def rows_of_frontiers() -> Iterator[tuple[int, list[Graph]]]:
         for bottom, row in itertools.groupby(zip(blocks, merged, strict=True), lambda entry: entry[0].bottom):
-            found = [(block, *result) for block, result in row if result]
-            files.update({block: path for block, path, _, _ in found})
-            sizes.extend(pixels for _, _, pixels, _ in found)
-            yield bottom, [frontier for *_, frontier in found]
+            frontiers = []
+            for block, arrays in ((block, arrays) for block, arrays in row if arrays):
+                frontiers.append(Graph(*(arrays.pop(f"graph_{column.name}") for column in fields(Graph))))
+                sizes.append(int(arrays.pop("pixels")[0]))
+                files[block] = folder / f"{block.top}-{block.left}.npz"
+                np.savez(files[block], allow_pickle=False, **arrays)
+            yield bottom, frontiers
 
     crossing = _merge_frontiers(rows_of_frontiers(), whole, criterion)
     if not files:
@@ -126,11 +133,11 @@ def build_hierarchy(
 
 
 def _merge_block(
-    scene: Scene, segmenter: Segmenter, criterion: Criterion, finest: float, folder: Path, block: Window
-) -> tuple[Path, int, Graph] | None:
+    scene: Scene, segmenter: Segmenter, criterion: Criterion, finest: float, block: Window
+) -> dict[str, Array]:
     levels, valid = segmenter.read(scene, block)
     if not valid.any():
-        return None
+        return {}
     merged = merge_window(levels, valid, block, scene.grid.window, criterion)
     tree = merged.tree
     labels, _ = cut(tree.parents, tree.heights, finest**2)
@@ -138,16 +145,15 @@ def _merge_block(
     image = np.append(labels.view(np.int32), np.int32(-1))[merged.entries]
     begins = np.ones(image.shape, bool)
     begins[:, 1:] = image[:, 1:] != image[:, :-1]
-    path = folder / f"{block.top}-{block.left}.npz"
-    np.savez(
-        path,
-        starts=np.append(np.flatnonzero(begins), image.size).astype(np.int32),
-        labels=image[begins],
-        parents=labels[tree.parents[roots]],
-        heights=tree.heights[roots],
-        frontier=labels[merged.frontier.numbers],
-    )
-    return path, len(labels), merged.frontier
+    return {
+        "starts": np.append(np.flatnonzero(begins), image.size).astype(np.int32),
+        "labels": image[begins],
+        "parents": labels[tree.parents[roots]],
+        "heights": tree.heights[roots],
+        "frontier": labels[merged.frontier.numbers],
+        "pixels": np.array([len(labels)]),
+        **{f"graph_{name}": array for name, array in vars(merged.frontier).items()},
+    }
 
 
 def _merge_frontiers(rows: Iterator[tuple[int, list[Graph]]], whole: Window, criterion: Criterion) -> MergeTree:

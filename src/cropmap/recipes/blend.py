@@ -59,7 +59,7 @@ class Blend(Procedure):
         return self.members
 
     @property
-    def needs_folds(self) -> bool:
+    def chooses(self) -> bool:
         return True
 
     def suited(self, scene: Scene, counts: Sequence[ClassCount]) -> tuple["Blend", list[str]]:

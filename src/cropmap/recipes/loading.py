@@ -104,11 +104,22 @@ def checked(kind: type[Kind], content: Mapping[str, Any], subject: str) -> Kind:
         raise CropmapError(f"{subject} is not valid. {_problems(error)}.") from error
 
 
+def has_setting(recipe: Named, key: str) -> bool:
+    return bool(_paths_to(recipe, key)) or (
+        isinstance(recipe, Blend) and any(has_setting(own, key) for own in recipe.members)
+    )
+
+
+def _paths_to(recipe: Named, key: str) -> list[str]:
+    key = "learner" if key == "kind" else key.replace("-", "_").removesuffix(".kind")
+    return [key] if key in recipe.paths else [path for path in recipe.paths if path.endswith(f".{key}")]
+
+
 def with_changes(recipe: Changed, changes: Mapping[str, Any]) -> Changed:
     """A key is a full path such as learner.trees, or its end. On a blend it reaches every member that has it."""
     for key, value in sorted(changes.items(), key=lambda change: change[0] not in ("learner", "head")):
         try:
-            if (changed := _changed(recipe, key.replace("-", "_"), value)) is None:
+            if (changed := _changed(recipe, key, value)) is None:
                 raise CropmapError(
                     f"The method '{recipe.name}' has no single setting '{key}'. "
                     f"`cropmap methods {recipe.name}` lists its settings; choose another method with --method."
@@ -120,13 +131,12 @@ def with_changes(recipe: Changed, changes: Mapping[str, Any]) -> Changed:
 
 
 def _changed(recipe: Changed, key: str, value: Any) -> Changed | None:
-    key = key.removesuffix(".kind") if key != "kind" else "learner"
-    matches = [path for path in recipe.paths if f".{path}".endswith(f".{key}")]
+    matches = _paths_to(recipe, key)
     if not matches and isinstance(recipe, Blend):
         members = [_changed(member, key, value) for member in recipe.members]
         kept = [(new or old).model_dump() for new, old in zip(members, recipe.members, strict=True)]
         return recipe.changed({"members": kept}) if any(members) else None
-    if len(matches := [key] if key in matches else matches) != 1:
+    if len(matches) != 1:
         return None
     value, old = value.tolist() if hasattr(value, "tolist") else value, recipe.value_of(matches[0])
     if isinstance(old, tuple) and not isinstance(value, tuple | list):

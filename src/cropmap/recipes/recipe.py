@@ -121,6 +121,6 @@ class Recipe(Part, Procedure):
         return (self,)
 
     @property
-    def needs_folds(self) -> bool:
-        """Even where test labels give the accuracy."""
-        return self.segments or self.proportions or len(self.edge_radii) > 1
+    def chooses(self) -> bool:
+        """Whether the map itself depends on held-out labels."""
+        return self.proportions or len(self.edge_radii) > 1

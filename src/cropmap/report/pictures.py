@@ -2,12 +2,13 @@
 
 import base64
 import io
+from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image
 
 from cropmap.arrays import Array
-from cropmap.labels.legend import Legend
+from cropmap.labels.legend import Legend, MapClass
 from cropmap.mapping.preview import Preview
 
 CONFIDENCE_COLOURS = ("#b2182b", "#f2a15f", "#f7f0c4", "#7db8d6", "#20518f")
@@ -48,7 +49,16 @@ def outline_picture(imagery: Array, ids: Array) -> str:
 def map_picture(preview: Preview, legend: Legend) -> str:
     positions = np.zeros(max(entry.value for entry in legend) + 1, np.uint16)
     positions[[entry.value for entry in legend]] = np.arange(1, len(legend) + 1)
-    return _indexed(positions[preview.values], _channels([entry.colour for entry in legend]))
+    return class_picture(positions[preview.values], legend)
+
+
+def class_picture(positions: Array, legend: Sequence[MapClass]) -> str:
+    """Positions count from 1, and 0 is no class."""
+    return _indexed(positions, _channels([entry.colour for entry in legend]))
+
+
+def plain_picture(imagery: Array) -> str:
+    return _embed(Image.fromarray(imagery), "png")
 
 
 def confidence_picture(preview: Preview) -> str:

@@ -50,13 +50,13 @@ def signature_content(manifest: Manifest) -> dict[str, Any]:
             if len(its) > 1
         ][:_MOST_CURVES],
         "spreads": [
-            _boxes(layer, values[:, :, layers.index(layer)]) for name, layer in now.items() if name not in spectrum
+            box_plots(layer, values[:, :, layers.index(layer)]) for name, layer in now.items() if name not in spectrum
         ][:8],
     }
 
 
-def _boxes(layer: str, values: np.ndarray) -> dict[str, Any]:
-    """Each class's percentiles as percentages of one shared axis."""
+def box_plots(layer: str, values: np.ndarray) -> dict[str, Any]:
+    """Each row's five percentiles as percentages of one shared axis."""
     low, high = values.min(), values.max()
     return {
         "name": layer,

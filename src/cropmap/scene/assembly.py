@@ -14,6 +14,7 @@ from cropmap.scene import bands as vocabulary
 from cropmap.scene.clouds import EMPTY_QA60, CloudMask
 from cropmap.scene.composite import CompositePiece
 from cropmap.scene.grid import Grid, Window
+from cropmap.scene.heights import HeightPiece
 from cropmap.scene.naming import NamedRaster
 from cropmap.scene.offsets import calibrate_all
 from cropmap.scene.piece import FilePiece, Layer, Piece
@@ -44,7 +45,7 @@ def assemble(
             if name in vocabulary.QUALITY:
                 masks[named.source.day].append(CloudMask(name, named.raster, index))
             else:
-                day = None if name == vocabulary.ELEVATION else named.source.day
+                day = None if name in (vocabulary.ELEVATION, vocabulary.SURFACE) else named.source.day
                 layers[named.raster.grid, day, named.sensor.name if named.sensor else ""].setdefault(
                     name, Layer(named.raster, index, own[name])
                 )
@@ -61,8 +62,9 @@ def assemble(
         _check_band(name, own_files)
     season = _season(holders, composite, trained)
     pieces = _pieces(holders, season, grid, scratch)
+    pieces += [HeightPiece(piece) for piece in holders.get(vocabulary.SURFACE, ())]
     order = {period.name: number for number, period in enumerate(season.named_periods if season else ())}
-    bands = vocabulary.in_standard_order(name for piece in pieces for name in piece.names)
+    bands = vocabulary.in_standard_order({name for piece in pieces for name in piece.names} - {vocabulary.SURFACE})
     bands = tuple(sorted(bands, key=lambda band: order.get(vocabulary.split(band)[1], len(order))))
     pieces += [GradientPiece(piece) for piece in holders.get(vocabulary.ELEVATION, ()) if grid.crs]
     notes = [*dict.fromkeys(named.source.note for named in rasters if named.source.note), *_notes(files, season)]
@@ -112,7 +114,7 @@ def _without_repeats(rasters: Sequence[NamedRaster]) -> list[NamedRaster]:
                     f"{first.raster.name} and {second.raster.name} cover the same ground and both hold "
                     f"{listing(band for band in first.indexes if band in second.indexes)}. Are they dates of one "
                     "scene, or separate scenes? For dates, put each file's date in its name, as in "
-                    "ortho_2026-05-14.tif. For separate scenes, run each on its own."
+                    "ortho_2026-05-14.tif. For separate scenes, list them with --scenes."
                 )
             finer, coarser = sorted((first, second), key=lambda named: abs(named.raster.grid.transform.determinant))
             if abs(coarser.raster.grid.transform.determinant) > 2 * abs(finer.raster.grid.transform.determinant):
@@ -208,7 +210,7 @@ _footprint = lru_cache(4096)(Grid.footprint_on)
 
 
 def _fineness(piece: Piece) -> tuple[bool, float, int]:
-    auxiliary = all(name == vocabulary.ELEVATION or vocabulary.is_radar(name) for name in piece.names)
+    auxiliary = all(name in vocabulary.HEIGHTS or vocabulary.is_radar(name) for name in piece.names)
     size = math.prod(_pixel_size(piece.grid) or [piece.grid.transform.determinant])
     return auxiliary, float(f"{abs(size):.3g}"), -piece.grid.window.size
 
@@ -240,7 +242,7 @@ def _common_grid(files: Sequence[FilePiece], holders: dict[str, tuple[FilePiece,
     if common.size > MAX_PIXELS:
         raise CropmapError(
             f"Together {_files_of(files)} span {common.shape[1]:,} x {common.shape[0]:,} pixels; the limit is "
-            f"{MAX_PIXELS:,}. If they are separate sites, run each on its own."
+            f"{MAX_PIXELS:,}. If they are separate sites, list them with --scenes."
         )
     return finest[common]
 

@@ -20,6 +20,9 @@ SPECTRUM = {
     "swir2": (2190, 2080, 2350),
 }
 ELEVATION = "elevation"
+SURFACE = "dsm"
+HEIGHT = "height"
+HEIGHTS = (ELEVATION, SURFACE, HEIGHT)
 ALPHA = "alpha"
 RADAR = ("vv", "vh", "hh", "hv")
 GRADIENTS = ("gradient_east", "gradient_north")
@@ -27,7 +30,7 @@ _THERMAL = ("thermal", "thermal2")
 QUALITY = ("scl", "qa60", "qapixel", "fmask")
 TERRAIN = ("slope", "aspect", "hillshade")
 
-_KNOWN = {*SPECTRUM, *_THERMAL, *RADAR, ELEVATION, *QUALITY, ALPHA, "pan"}
+_KNOWN = {*SPECTRUM, *_THERMAL, *RADAR, *HEIGHTS, *QUALITY, ALPHA, "pan"}
 _ALIASES = {
     "rededge1": "rededge",
     "nearinfrared": "nir",
@@ -43,6 +46,9 @@ _ALIASES = {
     "nasadem": ELEVATION,
     "srtmgl1": ELEVATION,
     "dtm": ELEVATION,
+    "surfacemodel": SURFACE,
+    "chm": HEIGHT,
+    "ndsm": HEIGHT,
     "transparency": ALPHA,
 }
 # Too short to trust inside a file name, but clear as a band's whole name.
@@ -114,7 +120,7 @@ def is_radar(name: str) -> bool:
 
 
 def sees_clouds(name: str) -> bool:
-    return not is_radar(name) and name not in (ELEVATION, *GRADIENTS, *TERRAIN)
+    return not is_radar(name) and name not in (*HEIGHTS, *GRADIENTS, *TERRAIN)
 
 
 def is_reflective(name: str) -> bool:

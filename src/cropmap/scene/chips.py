@@ -63,6 +63,12 @@ class ChipReader:
         self.example = stack.enter_context(open_scene(first, **options))
         self._kinds: dict[tuple[Any, ...], tuple[list[Layer], int | None]] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.Lock())
+
     def read(self, path: str) -> Chip:
         try:
             with rasterio.Env(**_FOR_CHIPS), open_image(path) as file:
@@ -149,7 +155,7 @@ class _ChipPiece(Piece):
     def __init__(self, reader: ChipReader, paths: Sequence[str], layout: Layout) -> None:
         grid = Grid(None, Affine.identity(), len(paths) * layout.pitch, layout.margin + layout.side)
         super().__init__(grid, reader.example.bands)
-        self._reader, self._paths, self._layout = reader, paths, layout
+        self._reader, self._paths, self._layout, self._start = reader, paths, layout, Path.cwd()
 
     def layers_behind(self, name: str) -> list[Layer]:
         return self._reader.example.layers(name)
@@ -160,7 +166,7 @@ class _ChipPiece(Piece):
         for number in range(window.top // pitch, (window.bottom - 1) // pitch + 1):
             place = Window(0, 0, side, side).shifted(number * pitch + margin, margin)
             if (shared := place.overlap(window)).size:
-                chip = _fitted(self._reader.read(self._paths[number]).values, side)
+                chip = _fitted(self._reader.read(str(self._start / self._paths[number])).values, side)
                 values[:, *shared.within(window)] = chip[[self.names.index(n) for n in names]][:, *shared.within(place)]
         return values
 

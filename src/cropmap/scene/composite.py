@@ -4,11 +4,14 @@ A block is composited when it is first read and then kept on disk. Decoding ever
 training, validation and the small tiles of mapping would each repeat it.
 """
 
+import shutil
 import tempfile
 import threading
+import weakref
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +25,7 @@ from cropmap.scene.seasons import Period
 # The size of the tiles in Sentinel-2's files.
 BLOCK = 1024
 _STACK_BYTES = 192 * 2**20
+_DISK_BYTES, _FEWEST_BLOCKS_KEPT = 8 * 2**30, 32
 
 
 class CompositePiece(Piece):
@@ -35,15 +39,28 @@ class CompositePiece(Piece):
         super().__init__(grid, list(self._places))
         self._dates = [[piece for piece in dates if piece.day and period.holds(piece.day)] for period in periods]
         self._times = np.array([period.centre.toordinal() for period in periods], float)
-        self._bands, self._folder = list(bands), Path(tempfile.mkdtemp(dir=scratch))
-        self._locks: dict[tuple[Window, str], threading.Lock] = defaultdict(threading.Lock)
-        self._guard = threading.Lock()
+        self._bands = list(bands)
+        self._start_cache(scratch)
         self._periods, self._filled, self._known = [period.name for period in periods], np.zeros(len(periods)), 0
         layers = max(map(len, self._dates)) + len(periods)
         self._side = BLOCK
         while self._side > 64 and 4 * layers * self._side**2 > _STACK_BYTES:
             self._side //= 2
         self._bands_at_once = max(_STACK_BYTES // (4 * layers * min(self._side**2, grid.window.size)), 1)
+
+    def _start_cache(self, scratch: Path | None) -> None:
+        self._folder = Path(tempfile.mkdtemp(prefix="cropmap-", dir=scratch))
+        weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
+        self._locks: dict[tuple[Window, str], threading.Lock] = defaultdict(threading.Lock)
+        self._guard, self._recent = threading.Lock(), dict[Window, None]()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Each of a cluster's workers keeps its own blocks."""
+        return vars(self) | {"_locks": None, "_guard": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._start_cache(None)
 
     def layers_behind(self, name: str) -> list[Layer]:
         band, period = self._places[name]
@@ -74,6 +91,7 @@ class CompositePiece(Piece):
         """Workers that need the same block share out its bands, and then wait for each other's."""
         with self._guard:
             locks = {band: self._locks[block, band] for band in bands}
+            self._note_use(block)
         for patient in (False, True):
             for start in range(0, len(bands), 1 if patient else self._bands_at_once):
                 group = bands[start : start + (1 if patient else self._bands_at_once)]
@@ -84,6 +102,14 @@ class CompositePiece(Piece):
                 finally:
                     for band in mine:
                         locks[band].release()
+
+    def _note_use(self, block: Window) -> None:
+        """The blocks that were read longest ago make room, which never are those that other workers are reading."""
+        self._recent[block] = self._recent.pop(block, None)
+        if len(self._recent) > max(_DISK_BYTES // (4 * len(self.names) * self._side**2), _FEWEST_BLOCKS_KEPT):
+            del self._recent[oldest := next(iter(self._recent))]
+            for band in self._bands:
+                self._path(oldest, band).unlink(missing_ok=True)
 
     def _compute(self, block: Window, bands: Sequence[str]) -> None:
         series = np.full((len(bands), len(self._times), *block.shape), np.nan, np.float32)

@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 
 from cropmap.errors import CropmapError
-from cropmap.scene import bands, products
+from cropmap.scene import bands, drones, products
 from cropmap.scene.dates import date_in
 from cropmap.scene.source import Image, Source
 from cropmap.scene.stac import read_items
@@ -35,6 +35,7 @@ RASTER_SUFFIXES = (
 )
 MAX_FILES = 20_000
 _DEEPEST_FOLDER = 3
+_MOST_FILES_OF_A_SURVEY = 100
 # These see the air rather than the ground, and the panchromatic band would set a finer grid for all the others.
 _NOT_FOR_MAPPING = ("coastal", "watervapour", "cirrus", "pan")
 _BY_PRODUCT = re.compile(
@@ -78,7 +79,9 @@ class _Finder:
                     "Images in its subfolders count only if they have a date."
                 )
             return sources
-        return (self._in_container(path, required=True) if path.exists() else None) or [self._file(path)]
+        return (self._in_container(path, required=True) if path.exists() else None) or [
+            self._file(envi_data_file(path) or path)
+        ]
 
     def _in_container(self, path: Path, required: bool) -> list[Source] | None:
         """Every source that a metadata file, an archive or an item lists; None for another kind of file."""
@@ -101,6 +104,10 @@ class _Finder:
     def _in_folder(self, folder: Path, depth: int) -> list[Source]:
         if products.RAW_RADAR.fullmatch(folder.name):
             raise products.raw_radar_error(folder.name)
+        if project := drones.project_files(folder):
+            return self._without_by_products(
+                [self._file(path, dated_by_folder=False) for path in project], folder, depth
+            )
         paths = _listed(folder)
         sources = [source for path in paths if path.is_file() for source in self._in_container(path, False) or ()]
         if any(products.SAFE_METADATA.fullmatch(path.name) for path in paths):
@@ -110,17 +117,29 @@ class _Finder:
         # An item's folder also holds its thumbnail and other assets, which it has had its say on.
         itemised = any(Path(source.image).parent == folder for source in sources if source.name)
         landsat = tuple(found[1] for path in paths if (found := products.LANDSAT_METADATA.fullmatch(path.name)))
+        plain = []
         for path in paths:
             if path.is_dir():
                 # Only dated images are taken from below, so that a project's other folders do no harm.
                 if depth < _DEEPEST_FOLDER and not (path / "report.html").exists():
                     sources += [source for source in self._in_folder(path, depth + 1) if source.day]
-            elif path.suffix.lower() in RASTER_SUFFIXES and not (
+            elif (path.suffix.lower() in RASTER_SUFFIXES or path == envi_data_file(path)) and not (
                 _BY_PRODUCT.search(path.stem) or path.name.startswith(landsat)
             ):
                 source = self._file(path, dated_by_folder=depth > 0 or not sources)
-                sources += [source] if not itemised or bands.named_in(path.stem) == bands.ELEVATION else []
-        return sources
+                plain += [source] if not itemised or bands.named_in(path.stem) == bands.ELEVATION else []
+        return sources + self._without_by_products(plain, folder, depth)
+
+    def _without_by_products(self, sources: list[Source], folder: Path, depth: int) -> list[Source]:
+        if depth and (day := date_in(folder.name)):
+            # One of several flights, whose surface models would contradict each other.
+            flown = (own for own in sources if bands.named_in(Path(own.image).stem) != bands.SURFACE)
+            sources = [
+                own if own.day else replace(own, day=day, name=f"{folder.name}/{Path(own.image).name}") for own in flown
+            ]
+        if len({own.day for own in sources} - {None}) > 1 or not 1 < len(sources) <= _MOST_FILES_OF_A_SURVEY:
+            return sources
+        return drones.without_by_products(sources)
 
     def _file(self, path: Path, dated_by_folder: bool = True) -> Source:
         """A file keeps what its product says, even when it is named on its own."""
@@ -139,7 +158,15 @@ class _Finder:
         folder = resolved.parents[bool(re.fullmatch(r"R?\d\dm", resolved.parent.name))]
         if not source.day and dated_by_folder and (day := date_in(folder.name)):
             source = replace(source, day=day, name=f"{folder.name}/{path.name}")
-        return _with_earth_engine_properties(source, path.with_name("metadata.json"))
+        return _with_earth_engine_properties(drones.with_preset(source), path.with_name("metadata.json"))
+
+
+def envi_data_file(path: Path) -> Path | None:
+    """ENVI keeps its values beside a .hdr file, often without an extension. Either of the two may be named."""
+    if path.suffix.lower() != ".hdr":
+        return path if not path.suffix and path.is_file() and path.with_suffix(".hdr").exists() else None
+    candidates = [path.with_suffix(suffix) for suffix in ("", ".dat", ".img", ".bsq", ".bil", ".bip", ".raw")]
+    return next((own for own in candidates if own.is_file()), None)
 
 
 def _listed(folder: Path) -> list[Path]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyproj
+import shapely
 from affine import Affine
 from rasterio.crs import CRS
 from rasterio.windows import Window as RasterioWindow
@@ -97,6 +98,11 @@ class Grid:
     @property
     def window(self) -> Window:
         return Window(0, 0, self.height, self.width)
+
+    @property
+    def outline(self) -> shapely.Geometry:
+        """In pixels."""
+        return shapely.box(0, 0, self.width, self.height)
 
     def __getitem__(self, window: Window) -> "Grid":
         return Grid(self.crs, self.transform @ Affine.translation(window.left, window.top), *window.shape)
@@ -188,6 +194,10 @@ def _transformer(source: object, target: object) -> pyproj.Transformer:
 
 def apply(transform: Affine, x: Array, y: Array) -> tuple[Array, Array]:
     return transform.a * x + transform.b * y + transform.c, transform.d * x + transform.e * y + transform.f
+
+
+def in_map_units(geometries: Array, transform: Affine) -> Array:
+    return shapely.transform(geometries, lambda xy: np.column_stack(apply(transform, *xy.T)))
 
 
 def describe_crs(crs: object) -> str:

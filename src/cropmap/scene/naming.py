@@ -16,6 +16,7 @@ from cropmap.scene.sensors import SENSORS, Sensor, recognise
 from cropmap.scene.source import Source
 
 SKIP = "skip"
+_COARSEST_SURFACE = 2.0
 _BY_PRODUCT = re.compile(r"angle|aot|wvp|tci_.|qa[12]0|msk_.*|st_.*|sr_(qa|atmos|cloud).*|qa_radsat")
 _RGB = {ColorInterp.red, ColorInterp.green, ColorInterp.blue}
 
@@ -37,20 +38,28 @@ def name_bands(rasters: Sequence[Raster], given: Sequence[str] | None, sensor: S
     counted_in = len(given or ()) == sum(len(raster.data_bands) for raster in rasters)
     settled, others = [], []
     for raster in rasters:
-        by_name = raster.count == 1 and bands.ELEVATION in (raster.labels[0], bands.named_in(Path(raster.name).stem))
-        by_name = by_name and not set(bands.TERRAIN) & set(bands.words_of(raster.name))
-        by_name = (
-            (by_name or raster.name.lower().endswith(".hgt"))
-            and raster.labels[0] not in bands.SPECTRUM
-            and not counted_in
-        )
-        if band := raster.source.band or (bands.ELEVATION if by_name else None):
+        if band := raster.source.band or (None if counted_in else _height_in(raster)):
             settled.append(NamedRaster(raster, {band: 0}, raster.source.sensor))
         else:
             others.append(raster)
     if given and not others:
         return _name_plain_files(rasters, given, sensor)
     return settled + _name_plain_files(others, given, sensor)
+
+
+def _height_in(raster: Raster) -> str | None:
+    named = (
+        raster.labels[0],
+        bands.named_in(Path(raster.name).stem),
+        bands.ELEVATION * raster.name.lower().endswith(".hgt"),
+    )
+    derived = set(bands.TERRAIN) & set(bands.words_of(raster.name))
+    if len(raster.data_bands) > 1 or derived or raster.labels[0] in bands.SPECTRUM:
+        return None
+    band = next((name for name in named if name in bands.HEIGHTS), None)
+    # A coarse surface model shows the terrain and not the plants.
+    coarse = band == bands.SURFACE and max(raster.grid.pixel_size or [np.inf]) > _COARSEST_SURFACE
+    return bands.ELEVATION if coarse else band
 
 
 def _name_plain_files(
@@ -67,8 +76,13 @@ def _name_plain_files(
         )
         for raster, names in zip(rasters, found, strict=True)
     ]
-    if sensor:
-        found = _fill_from_preset(rasters, found, sensor)
+    presets = (
+        own
+        for raster, names in zip(rasters, found, strict=True)
+        if (own := raster.source.sensor) and own.stack_of(len(names))
+    )
+    if preset := sensor or next(presets, None):
+        found = _fill_from_preset(rasters, found, preset)
     stand_ins = _stand_in_names(rasters, found)
     named = []
     for raster, names, preset, fallback in zip(rasters, found, sensors, stand_ins, strict=True):

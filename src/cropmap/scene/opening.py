@@ -15,6 +15,7 @@ from cropmap.errors import CropmapError, listing
 from cropmap.scene import bands as vocabulary
 from cropmap.scene.assembly import assemble
 from cropmap.scene.dates import DateRange
+from cropmap.scene.drones import refuse_raw_frames
 from cropmap.scene.finding import Images, find_sources
 from cropmap.scene.naming import name_bands
 from cropmap.scene.raster import Raster, quiet_about_georeferencing
@@ -43,12 +44,15 @@ class SceneOptions(TypedDict, total=False):
 
 
 @contextmanager
-def open_scene(images: Images, season: Season | None = None, **options: Unpack[SceneOptions]) -> Iterator[Scene]:
-    """`season` is a model's, to which the dates are matched."""
+def open_scene(
+    images: Images, season: Season | None = None, memory: int | None = None, **options: Unpack[SceneOptions]
+) -> Iterator[Scene]:
+    """`season` is a model's, to which the dates are matched. `memory` is the run's limit in bytes."""
     given, sensor, composite = options.get("bands"), options.get("sensor"), options.get("composite")
     if composite not in (None, *COMPOSITES):
         raise CropmapError(f"--composite must be one of {listing(COMPOSITES)}, not '{composite}'.")
     sources = find_sources(images)
+    refuse_raw_frames(sources)
     if (dem := options.get("dem")) is not None:
         terrain = [replace(source, band=vocabulary.ELEVATION, day=None) for source in find_sources(dem)]
         sources = [
@@ -66,7 +70,8 @@ def open_scene(images: Images, season: Season | None = None, **options: Unpack[S
         _check_limits(rasters)
         # GDAL's default cache is a share of the machine's memory; only files in strips need more than a little.
         strips = sum(r.grid.width * r.count * r.dtype.itemsize for r in rasters if r.in_strips and keep_open)
-        stack.enter_context(rasterio.Env(GDAL_CACHEMAX=_BLOCK_CACHE + strips * _STRIP_ROWS_CACHED))
+        cache = min(_BLOCK_CACHE + strips * _STRIP_ROWS_CACHED, (memory or 2**40) // 6)
+        stack.enter_context(rasterio.Env(GDAL_CACHEMAX=cache))
         names = given.split(",") if isinstance(given, str) else given
         named = name_bands(rasters, names, sensor_named(sensor) if sensor else None)
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="cropmap-")))
@@ -80,7 +85,7 @@ def _within(sources: list[Source], text: str) -> list[Source]:
         return source.name or Path(str(source.image)).name
 
     def is_terrain(source: Source) -> bool:
-        return (source.band or vocabulary.named_in(Path(name(source)).stem)) == vocabulary.ELEVATION
+        return (source.band or vocabulary.named_in(Path(name(source)).stem)) in vocabulary.HEIGHTS
 
     dated = [source for source in sources if source.day and not is_terrain(source)]
     if not dated:

@@ -63,7 +63,7 @@ class FilePiece(Piece):
         untagged = [
             name
             for name, layer in self.layers.items()
-            if name != bands.ELEVATION and not layer.raster.marks_missing_data
+            if name not in bands.HEIGHTS and not layer.raster.marks_missing_data
         ]
         stored: dict[str, Array] = {}
         needed = list(dict.fromkeys([*names, *untagged]))

@@ -5,6 +5,7 @@ import queue
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -91,6 +92,25 @@ class Raster:
         # Tiles side by side need the same strips: one handle decodes them once, where several would each do it.
         self._one_handle = self._keep_open and (self.in_strips or not self._owned)
         self._release(dataset)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A cluster's workers open the file themselves."""
+        if self.path.startswith("/vsimem"):
+            raise CropmapError(
+                f"{self.name} lies in this process's memory, where no worker can read it. Save it as a file."
+            )
+        path = str(Path(self.path).resolve()) if Path(self.path).exists() else self.path
+        own: dict[str, Any] = {
+            "path": path,
+            "source": replace(self.source, image=path),
+            "_owned": [],
+            "_idle": None,
+            "_one_handle": False,
+        }
+        return vars(self) | own
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _idle=queue.SimpleQueue())
 
     def close(self) -> None:
         while self._owned:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import shapely
@@ -35,6 +36,8 @@ class Scene:
     """The sensor's band numbers, such as b8, with their names."""
     boundary: shapely.Geometry | None = None
     """In the grid's coordinate system."""
+    uncut: Grid | None = None
+    """The grid before it was cut to the boundary or brought to another pixel size."""
 
     def read(self, window: Window, bands: Sequence[str] | None = None) -> Array:
         """Float32 (bands, rows, columns), calibrated, and NaN where a band has no data or the grid ends."""
@@ -51,7 +54,7 @@ class Scene:
         return values
 
     def on(self, grid: Grid) -> "Scene":
-        return replace(self, grid=grid)
+        return replace(self, grid=grid, uncut=self.uncut or self.grid)
 
     def layers(self, band: str) -> list[Layer]:
         return [layer for piece in self.pieces if band in piece.names for layer in piece.layers_behind(band)]
@@ -66,6 +69,11 @@ class Scene:
     def rasters(self) -> list[Raster]:
         layers = (layer for piece in self.pieces for name in piece.names for layer in piece.layers_behind(name))
         return list(dict.fromkeys(layer.raster for layer in layers))
+
+    @property
+    def frames(self) -> dict[str, Grid]:
+        """What shapes in pixel coordinates may have been drawn on: each file by its stem, and all of them as ""."""
+        return {Path(own.name).stem.casefold(): own.grid for own in self.rasters} | {"": self.uncut or self.grid}
 
     @property
     def credits(self) -> list[str]:

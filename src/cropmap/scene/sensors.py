@@ -53,6 +53,8 @@ SENSORS = {
         Sensor("landsat-tm", _TM_STACKS, _TM, file_name=r"^L[TE]0?[457]"),
         Sensor("landsat-oli", _OLI_STACKS, _OLI, file_name=r"^L[CO]0?[89]|HLS\.L30"),
         Sensor("metashape", ("green red rededge nir", "blue green red rededge nir"), scale=1 / 32768),
+        Sensor("pix4dfields", ("green red rededge nir", "blue green red rededge nir")),
+        Sensor("opendronemap", ("red green nir rededge", "red green blue nir rededge")),
         Sensor("micasense", ("blue green red nir rededge", "blue green red nir rededge thermal")),
         Sensor("dji-p4m", ("blue green red rededge nir",)),
         Sensor("dji-m3m", ("green red rededge nir",)),
@@ -63,8 +65,17 @@ SENSORS = {
 }
 
 
+_ALIASES = {
+    "odm": "opendronemap",
+    **dict.fromkeys(("p4m", "p4multispectral", "djip4multispectral"), "dji-p4m"),
+    **dict.fromkeys(("m3m", "mavic3m", "djimavic3m"), "dji-m3m"),
+    "parrotsequoia": "sequoia",
+}
+
+
 def sensor_named(name: str) -> Sensor:
     by_spelling = {key.replace("-", ""): sensor for key, sensor in SENSORS.items()}
+    by_spelling |= {alias: SENSORS[key] for alias, key in _ALIASES.items()}
     if sensor := by_spelling.get(re.sub(r"[\W_]", "", name.casefold())):
         return sensor
     raise CropmapError(f"There is no sensor preset '{name}'. Choose from {listing(SENSORS, 99)}, or use --bands.")

@@ -14,7 +14,7 @@ from pyogrio.errors import DataLayerError, DataSourceError
 
 from cropmap.arrays import Array
 from cropmap.errors import CropmapError
-from cropmap.scene.grid import Grid, apply
+from cropmap.scene.grid import Grid, in_map_units
 
 Columns = dict[str, Array]
 """A masked value is written as null."""
@@ -75,8 +75,7 @@ class VectorWriter:
 
 def on_map(geometries: Array, grid: Grid) -> Array:
     """From pixels to the grid's coordinates. QGIS shows an image without georeferencing below the x axis."""
-    transform = Affine.scale(1, -1) if grid.transform.is_identity else grid.transform
-    return shapely.transform(geometries, lambda xy: np.column_stack(apply(transform, *xy.T)))
+    return in_map_units(geometries, Affine.scale(1, -1) if grid.transform.is_identity else grid.transform)
 
 
 def unused_name(name: str, taken: Collection[str]) -> str:

@@ -27,17 +27,21 @@ def resampled_margins(reference: Array, mapped: Array, weights: Array, groups: A
     return np.array([counts @ margin for margin in margins])
 
 
-def overall_intervals(margins: Array) -> dict[str, Interval | None]:
+def resampled_figures(margins: Array) -> dict[str, Array]:
     hits, mapped, actual = margins
     total, chance = actual.sum(axis=1), (mapped * actual).sum(axis=1)
     present = np.maximum((actual > 0).sum(axis=1), 1)
     with np.errstate(all="ignore"):
         return {
-            "overall_accuracy": _middle(hits.sum(axis=1) / total),
-            "balanced_accuracy": _middle(np.nansum(hits / actual, axis=1) / present),
-            "kappa": _middle((total * hits.sum(axis=1) - chance) / (total**2 - chance)),
-            "macro_f1": _middle(np.nansum(2 * hits / (mapped + actual), axis=1) / present),
+            "overall_accuracy": hits.sum(axis=1) / total,
+            "balanced_accuracy": np.nansum(hits / actual, axis=1) / present,
+            "kappa": (total * hits.sum(axis=1) - chance) / (total**2 - chance),
+            "macro_f1": np.nansum(2 * hits / (mapped + actual), axis=1) / present,
         }
+
+
+def overall_intervals(margins: Array) -> dict[str, Interval | None]:
+    return {name: _middle(values) for name, values in resampled_figures(margins).items()}
 
 
 def class_intervals(margins: Array, position: int) -> dict[str, Interval | None]:

@@ -10,36 +10,46 @@ import shapely
 
 from cropmap.arrays import Array
 from cropmap.errors import CropmapError, listing
-from cropmap.labels.labels import LabelOptions, labels_from, read_label_shapes
-from cropmap.labels.vectors import ShapeSource
+from cropmap.labels.labels import LabelSource, joined
+from cropmap.labels.tables import read_legend
 from cropmap.mapping.areas import ClassArea, write_areas
 from cropmap.mapping.assessing import Assessment, Design, assess_by_pixels, assess_by_sample, is_our_sample
 from cropmap.mapping.class_map import ClassMap, open_class_map
 from cropmap.mapping.held_out_parcels import anchor_points
 from cropmap.mapping.model_file import read_anchors
 from cropmap.report.page import write_assessment_report
-from cropmap.workflows.options import AssessOptions, pick, refuse_unknown, runner_for
+from cropmap.workflows.imagery import input_files, label_files_on
+from cropmap.workflows.options import AssessOptions, refuse_unknown, running
 from cropmap.workflows.results import AssessResult
 from cropmap.workflows.run_folder import ACCURACY, AREAS, MAP, MODEL, REPORT, Folder, file_in, run_folder
 
 
 def assess(
-    run: str | os.PathLike[str], *, labels: ShapeSource, out: Folder, **options: Unpack[AssessOptions]
+    run: str | os.PathLike[str], *, labels: LabelSource, out: Folder, **options: Unpack[AssessOptions]
 ) -> AssessResult:
     """Test a run's map, or any class raster, on reference labels. A random sample also gives the true areas."""
     refuse_unknown(options, AssessOptions)
-    runner, source, folder, design = runner_for(options), file_in(run, MAP), Path(out), options.get("design")
+    source, folder, design = file_in(run, MAP), Path(out), options.get("design")
     if design not in (None, *get_args(Design)):
         raise CropmapError(f"--design must be one of {listing(get_args(Design))}, not '{design}'.")
     with (
-        open_class_map(source, runner) as mapped,
-        run_folder(out, options.get("overwrite", False), [source, labels], (ACCURACY, AREAS, REPORT)) as scratch,
+        running(options) as runner,
+        open_class_map(
+            source, runner, read_legend(Path(own), options.get("encoding")) if (own := options.get("legend")) else None
+        ) as mapped,
+        run_folder(
+            out,
+            options.get("overwrite", False),
+            input_files(mapped.scene, options, source, labels),
+            (ACCURACY, AREAS, REPORT),
+        ) as scratch,
     ):
-        reading = pick(options, LabelOptions)
-        shapes = read_label_shapes(labels, mapped.scene.grid, **reading)
-        fields = labels_from(shapes, mapped.scene.grid, **reading)
-        if is_our_sample(shapes) or design:
-            assessment = assess_by_sample(mapped, shapes, fields, None if is_our_sample(shapes) else design)
+        files = label_files_on(mapped.scene, labels, options)
+        fields = joined(files)
+        if design or any(is_our_sample(file.shapes) for file in files):
+            if len(files) > 1:
+                raise CropmapError("A random sample must be one file. Merge its parts first.")
+            assessment = assess_by_sample(mapped, files[0], fields, None if is_our_sample(files[0].shapes) else design)
         else:
             assessment = assess_by_pixels(mapped, fields, _trained_on(mapped, source), runner)
         areas = _areas(mapped, assessment)
@@ -56,7 +66,7 @@ def _trained_on(mapped: ClassMap, source: Path) -> Array:
     if source.name != MAP or not source.with_name(MODEL).exists():
         return shapely.points(np.zeros((0, 2)))
     manifest, anchors = read_anchors(source.with_name(MODEL))
-    return anchor_points(anchors, manifest.imagery, mapped.scene.grid)
+    return anchor_points(anchors, next(iter(manifest.imagery.places.values())), mapped.scene.grid)
 
 
 def _areas(mapped: ClassMap, assessment: Assessment) -> tuple[ClassArea, ...]:

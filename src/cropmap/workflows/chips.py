@@ -14,8 +14,15 @@ from cropmap.errors import CropmapError, counted, listing
 from cropmap.labels.legend import class_name, positions_in
 from cropmap.labels.samples import Samples
 from cropmap.mapping.areas import as_spreadsheet_text, write_table
-from cropmap.mapping.chip_trial import ChipTrial, LabelledChips, chip_zones, fitted_to_chips, layout_for
-from cropmap.mapping.fitting import Fitted, Job, Setup, bands_of, fit_model
+from cropmap.mapping.chip_trial import (
+    LabelledChips,
+    chip_side,
+    chip_trial,
+    chip_zones,
+    fitted_to_chips,
+    layout_for,
+)
+from cropmap.mapping.fitting import Fitted, Job, Setup, fit_model
 from cropmap.mapping.mappers import most_probable, probabilities_at
 from cropmap.mapping.matching import match_scene
 from cropmap.mapping.members import finished_mapper, members_of
@@ -80,15 +87,13 @@ def fit_chips(
         chips, test = found.checked(reader, runner), None
         if (source := options.get("test_labels")) is not None:
             test = LabelledChips.find(chip_folder(source, "--test-labels")).checked(reader, runner, chips.digests)
-        size = ChipSize(side=max(min(round(chips.side), job.recipe.chip_size), 2), original=chips.side)
-        recipe, paths = fitted_to_chips(job.recipe, size.side), chips.paths + (test.paths if test else [])
-        features, notes = recipe.choose_features(Layout(size.side, 1, 0).scene(reader, paths))
-        layout = layout_for([recipe], [features], size.side)
-        whole = layout.scene(reader, paths)
-        trial = ChipTrial.of(replace(whole, bands=bands_of(whole, [features])), chips, layout, job.seed, runner)
-        trial = trial if test and not recipe.needs_folds else trial.split_up(chips, recipe.folds)
-        job = replace(job, recipe=recipe, test_labels=test.as_labels(layout, len(chips.paths)) if test else None)
-        fitted = fit_model(job, Setup(trial, recipe, [features], notes, len(whole.bands)), scratch, runner)
+        size = ChipSize(side=chip_side(chips, [job.recipe]), original=chips.side)
+        recipe = fitted_to_chips(job.recipe, size.side)
+        features, notes = recipe.choose_features(Layout(size.side, 1, 0).scene(reader, chips.paths))
+        trial = chip_trial(reader, chips, test.paths if test else [], [(recipe, features)], size.side, job.seed, runner)
+        trial = trial if test and not recipe.chooses else trial.split_up(chips, recipe.folds)
+        job = replace(job, recipe=recipe, test_labels=test.as_labels(trial.layout, len(chips.paths)) if test else None)
+        fitted = fit_model(job, Setup(trial, recipe, [features], notes, len(reader.example.bands)), scratch, runner)
         samples, count = trial.samples, len(trial.trained)
         seen = probabilities_at(
             fitted.scene, [fitted.mapper()], 0 * samples.rows, samples, count, runner, trial.batch_rows
@@ -123,11 +128,9 @@ def predict_chips(
     manifest, (folder, names) = model.manifest, found
     assert manifest.chips
     paths = [f"{folder}/{name}" for name in names]
-    layout = layout_for(
-        [m.recipe for m in manifest.members], [m.features for m in manifest.members], manifest.chips.side
-    )
+    layout = layout_for([(own.recipe, own.features) for own in manifest.members], manifest.chips.side)
     with open_chips(paths[0], options) as reader:
-        scene = match_scene(layout.scene(reader, paths), manifest, set(pick(options, SceneOptions)))
+        scene = match_scene(layout.scene(reader, paths), manifest.imagery, set(pick(options, SceneOptions)))
         zones = chip_zones(scene, layout) if manifest.members[0].recipe.unit == "parcel" else None
         mapper = finished_mapper(members_of(model, zones), manifest.finish, scene, runner)
         numbers = np.arange(len(paths))

@@ -1,7 +1,7 @@
 """`demo`: the main job on the bundled scene."""
 
 from pathlib import Path
-from typing import Unpack
+from typing import Unpack, cast
 
 from cropmap.workflows.classify import classify
 from cropmap.workflows.options import RunOptions, refuse_unknown
@@ -16,4 +16,4 @@ LABELS = _DATA / "indian_pines_fields.geojson"
 def demo(out: Folder = "cropmap-demo", **options: Unpack[RunOptions]) -> ClassifyResult:
     """Classify Indian Pines, a small real farm scene that comes with cropmap."""
     refuse_unknown(options, RunOptions)
-    return classify(IMAGE, labels=LABELS, out=out, **options)
+    return cast(ClassifyResult, classify(IMAGE, labels=LABELS, out=out, **options))

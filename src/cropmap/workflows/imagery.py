@@ -9,20 +9,32 @@ import numpy as np
 import shapely
 
 from cropmap.errors import CropmapError
+from cropmap.labels.labels import LabelFile, LabelOptions, Labels, LabelSource, joined, read_label_files
 from cropmap.labels.vectors import Shapes, ShapeSource, read_shapes
 from cropmap.scene.finding import Images
-from cropmap.scene.grid import Window, apply
+from cropmap.scene.grid import Window, in_map_units
 from cropmap.scene.opening import SceneOptions, open_scene
 from cropmap.scene.scene import Scene
 from cropmap.scene.seasons import Season
+from cropmap.tiles.memory import MemoryLimit
 from cropmap.workflows.options import pick
 
 
 @contextmanager
 def open_images(images: Images, options: Mapping[str, Any], season: Season | None = None) -> Iterator[Scene]:
     boundary = read_boundary(source) if (source := options.get("boundary")) is not None else None
-    with open_scene(images, season, **pick(options, SceneOptions)) as scene:
+    with open_scene(images, season, MemoryLimit(options.get("memory")).bytes, **pick(options, SceneOptions)) as scene:
         yield _clipped(scene, boundary) if boundary else scene
+
+
+def labels_on(scene: Scene, source: LabelSource, options: Mapping[str, Any], layer_option: str = "--layer") -> Labels:
+    return joined(label_files_on(scene, source, options, layer_option))
+
+
+def label_files_on(
+    scene: Scene, source: LabelSource, options: Mapping[str, Any], layer_option: str = "--layer"
+) -> list[LabelFile]:
+    return read_label_files(source, scene.grid, scene.frames, pick(options, LabelOptions), layer_option)
 
 
 def read_boundary(source: ShapeSource) -> Shapes:
@@ -34,8 +46,9 @@ def read_boundary(source: ShapeSource) -> Shapes:
 
 def input_files(scene: Scene, options: Mapping[str, Any], *others: object) -> list[object]:
     """Everything that an output must not replace."""
-    given = (options.get(name) for name in ("boundary", "test_labels", "parcels", "method"))
-    return [*(raster.path for raster in scene.rasters), *given, *others]
+    given = (options.get(name) for name in ("boundary", "test_labels", "parcels", "method", "legend", "scenes"))
+    named = [item for own in (*given, *others) for item in (own if isinstance(own, list | tuple) else [own])]
+    return [*(raster.path for raster in scene.rasters), *named]
 
 
 def _clipped(scene: Scene, boundary: Shapes) -> Scene:
@@ -50,5 +63,4 @@ def _clipped(scene: Scene, boundary: Shapes) -> Scene:
     )
     if not (window := window.overlap(scene.grid.window)).size:
         raise CropmapError(f"{boundary.name} holds no pixel of the image. {boundary.compare_extents(scene.grid)}")
-    on_map = shapely.transform(area, lambda xy: np.column_stack(apply(scene.grid.transform, *xy.T)))
-    return replace(scene, grid=scene.grid[window], boundary=on_map)
+    return replace(scene.on(scene.grid[window]), boundary=in_map_units(area, scene.grid.transform))

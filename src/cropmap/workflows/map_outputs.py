@@ -58,7 +58,7 @@ def write_map(job: MapJob, options: Mapping[str, Any], scratch: Path, folder: Pa
         if smallest > 1
         else nullcontext(whole) as mapper
     ):
-        mapped = map_scene(scene, job.model, mapper, job.parcels, paths, runner)
+        mapped = map_scene(scene, job.model, mapper, job.parcels, paths, runner.here() if smallest > 1 else runner)
     check_gaps(scene, manifest.imagery)
     write_areas(mapped.areas, scratch / AREAS)
     write_places_to_label(scratch / REVIEW, scene.grid, mapped.preview, manifest.legend, job.labelled)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 from cropmap.recipes.loading import load_method, shipped_names
+from cropmap.recipes.printing import as_toml
+from cropmap.recipes.study import load_study, study_names
 
 
 @dataclass(frozen=True)
@@ -11,9 +13,14 @@ class MethodInfo:
     description: str
     recipe: str
     """TOML with every setting explained."""
+    is_study: bool
 
 
 def methods(name: str | None = None) -> list[MethodInfo]:
-    """Every method, or just the named one."""
-    recipes = map(load_method, [name] if name else shipped_names())
-    return [MethodInfo(recipe.name, recipe.description, recipe.to_toml()) for recipe in recipes]
+    """Every method and study, or just the named one. Where both have the name, the study is NAME-study."""
+    studies = [f"{own}-study" if own in shipped_names() else own for own in study_names()]
+    found = []
+    for own in [name] if name else [*shipped_names(), *studies]:
+        recipe = load_study(own.removesuffix("-study")) if own in studies else load_method(own)
+        found.append(MethodInfo(recipe.name, recipe.description, as_toml(recipe), own in studies))
+    return found

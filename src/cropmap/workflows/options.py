@@ -1,6 +1,8 @@
 """The keyword options that the functions share, and the routing of each group to the layer that owns it."""
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, Literal, TypedDict, TypeVar, cast
 
 from cropmap.errors import CropmapError, listing
@@ -10,6 +12,8 @@ from cropmap.labels.vectors import ShapeSource, read_shapes
 from cropmap.recipes.loading import Method, RecipeOptions
 from cropmap.scene.grid import Grid
 from cropmap.scene.opening import SceneOptions
+from cropmap.tiles.cluster import connected
+from cropmap.tiles.memory import MemoryLimit
 from cropmap.tiles.runner import Progress, Runner
 
 Group = TypeVar("Group")
@@ -23,9 +27,15 @@ class RunOptions(TypedDict, total=False):
     workers: int | None
     overwrite: bool
     progress: Progress | None
+    memory: float | str | None
 
 
-class InspectOptions(ImageryOptions, LabelOptions, total=False):
+class ClusterOptions(RunOptions, total=False):
+    scheduler: Any
+    """An address such as tcp://HOST:8786, or a Dask client."""
+
+
+class InspectOptions(ImageryOptions, LabelOptions, RunOptions, total=False):
     pass
 
 
@@ -35,14 +45,16 @@ class ParcelOptions(TypedDict, total=False):
     encoding: str | None
 
 
-class PredictOptions(ImageryOptions, ParcelOptions, RunOptions, total=False):
+class PredictOptions(ImageryOptions, ParcelOptions, ClusterOptions, total=False):
     polygons: bool
     min_area: float | str | None
+    scenes: str | os.PathLike[str] | None
     device: str | None
 
 
-class TrainOptions(ImageryOptions, LabelOptions, ParcelOptions, RecipeOptions, RunOptions, total=False):
+class TrainOptions(ImageryOptions, LabelOptions, ParcelOptions, RecipeOptions, ClusterOptions, total=False):
     method: Method
+    scenes: str | os.PathLike[str] | None
     test_labels: ShapeSource | None
     test_layer: str | None
     device: str | None
@@ -54,16 +66,27 @@ class ClassifyOptions(TrainOptions, total=False):
     min_area: float | str | None
 
 
-class SegmentOptions(ImageryOptions, LabelOptions, RecipeOptions, RunOptions, total=False):
+class SegmentOptions(ImageryOptions, LabelOptions, RecipeOptions, ClusterOptions, total=False):
     polygons: bool
 
 
-class StackOptions(ImageryOptions, RecipeOptions, RunOptions, total=False):
+class StackOptions(ImageryOptions, RecipeOptions, ClusterOptions, total=False):
     method: Method
 
 
-class SelectOptions(StackOptions, LabelOptions, total=False):
+class SelectOptions(ImageryOptions, LabelOptions, RecipeOptions, RunOptions, total=False):
+    method: Method
     seed: int
+
+
+class StudyOptions(ImageryOptions, LabelOptions, ClusterOptions, total=False):
+    settings: Mapping[str, Any] | None
+    quick: bool
+    seed: int
+    seeds: int | None
+    split: Literal["fields", "random", "both"] | None
+    only: str | Sequence[str] | None
+    device: str | None
 
 
 class SampleOptions(RunOptions, total=False):
@@ -82,8 +105,11 @@ class SearchOptions(TypedDict, total=False):
     overwrite: bool
 
 
-def runner_for(options: Mapping[str, Any]) -> Runner:
-    return Runner(options.get("workers"), options.get("progress"))
+@contextmanager
+def running(options: Mapping[str, Any]) -> Iterator[Runner]:
+    memory = MemoryLimit(options.get("memory"))
+    with connected(options.get("scheduler")) as cluster:
+        yield Runner(options.get("workers"), options.get("progress"), memory, cluster)
 
 
 def checked_seed(options: Mapping[str, Any]) -> int:
@@ -92,7 +118,7 @@ def checked_seed(options: Mapping[str, Any]) -> int:
     return seed
 
 
-def read_parcels(options: ParcelOptions, grid: Grid) -> Parcels | None:
+def read_parcels(options: Mapping[str, Any], grid: Grid) -> Parcels | None:
     if (source := options.get("parcels")) is None:
         return None
     layer, encoding = options.get("parcel_layer"), options.get("encoding")

@@ -10,6 +10,7 @@ from cropmap.validation.metrics import Accuracy
 
 if TYPE_CHECKING:
     from cropmap.mapping.comparing import SelectorResult
+    from cropmap.studies.comparing import VariantResult
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +55,15 @@ class ChipResult(RunResult):
     counts: dict[str, int]
     accuracy: Accuracy | None
     """Where the chips lie in folders that are named after the model's classes."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScenesResult(RunResult):
+    model: Path
+    table: Path
+    areas: dict[str, tuple[ClassArea, ...]]
+    """By scene. Each one's map lies in the folder of its name."""
+    accuracy: Accuracy | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,6 +115,17 @@ class SelectResult(RunResult):
     results: Path
     selectors: tuple["SelectorResult", ...]
     """The best comes first."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudyResult(RunResult):
+    results: Path
+    variants: tuple["VariantResult", ...]
+    failures: dict[str, str]
+    """Why each of the other variants did not run."""
+    best: str
+    recipe: Path
+    command: str
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from cropmap.mapping.class_map import ClassMap, open_class_map
 from cropmap.tiles.vector_writer import VectorWriter, on_map
 from cropmap.validation.areas import allocate, points_for
 from cropmap.validation.metrics import Accuracy
-from cropmap.workflows.options import SampleOptions, checked_seed, refuse_unknown, runner_for
+from cropmap.workflows.options import SampleOptions, checked_seed, refuse_unknown, running
 from cropmap.workflows.results import SampleResult, Stratum
 from cropmap.workflows.run_folder import ACCURACY, MAP, Folder, file_in, run_folder
 
@@ -27,10 +27,11 @@ _GUESSED_ACCURACY = 0.75
 def sample(run: str | os.PathLike[str], *, out: Folder, **options: Unpack[SampleOptions]) -> SampleResult:
     """Write a random sample of a run's map, or of any map, stratified by class, to the GeoPackage `out`."""
     refuse_unknown(options, SampleOptions)
-    runner, source, path = runner_for(options), file_in(run, MAP), Path(out)
+    source, path = file_in(run, MAP), Path(out)
     if path.suffix.lower() != ".gpkg":
         raise CropmapError(f"`sample` writes a GeoPackage, so -o must name a .gpkg file, not {path}.")
     with (
+        running(options) as runner,
         open_class_map(source, runner) as mapped,
         run_folder(path.parent, options.get("overwrite", False), [source], [path.name]) as scratch,
     ):

@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Unpack
 
 from cropmap.errors import CropmapError
-from cropmap.labels.labels import LabelOptions, read_labels
-from cropmap.labels.vectors import ShapeSource
+from cropmap.labels.labels import LabelSource
 from cropmap.learners.selection import Selection
 from cropmap.mapping.areas import as_spreadsheet_text, write_table
 from cropmap.mapping.comparing import SelectorResult, compare_selectors
@@ -16,8 +15,8 @@ from cropmap.mapping.units import Store
 from cropmap.recipes.loading import RecipeOptions, load_recipe
 from cropmap.report.selection import write_selection_report
 from cropmap.scene.finding import Images
-from cropmap.workflows.imagery import input_files, open_images
-from cropmap.workflows.options import SelectOptions, checked_seed, pick, refuse_unknown, runner_for
+from cropmap.workflows.imagery import input_files, labels_on, open_images
+from cropmap.workflows.options import SelectOptions, checked_seed, pick, refuse_unknown, running
 from cropmap.workflows.results import SelectResult
 from cropmap.workflows.run_folder import RECIPE, REPORT, RESULTS, Folder, run_folder
 
@@ -26,22 +25,23 @@ _SAMPLES = 6000
 _MOST_FOLDS = 3
 
 
-def select(images: Images, *, labels: ShapeSource, out: Folder, **options: Unpack[SelectOptions]) -> SelectResult:
+def select(images: Images, *, labels: LabelSource, out: Folder, **options: Unpack[SelectOptions]) -> SelectResult:
     """Rank the method's features with four selectors, and write their curves and the best one's recipe to `out`."""
     refuse_unknown(options, SelectOptions)
-    runner, folder, seed = runner_for(options), Path(out), checked_seed(options)
+    folder, seed = Path(out), checked_seed(options)
     recipe = load_recipe(options.get("method") or _METHOD, **pick(options, RecipeOptions))
     if recipe.unit == "parcel":
         raise CropmapError(
             "`select` works on pixels or objects. With parcels, add --set selector=rf-rfe to `classify`."
         )
     with (
+        running(options) as runner,
         open_images(images, options) as scene,
         run_folder(
             out, options.get("overwrite", False), input_files(scene, options, labels), (REPORT, RECIPE, RESULTS)
         ) as scratch,
     ):
-        fields = read_labels(labels, scene.grid, **pick(options, LabelOptions))
+        fields = labels_on(scene, labels, options)
         features, notes = recipe.choose_features(scene)
         scene = replace(scene, bands=features.bands)
         per_class = recipe.samples_per_class if recipe.unit == "object" else _SAMPLES // len(fields.legend)

@@ -7,9 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
-from cropmap.errors import CropmapError, counted
-from cropmap.labels.labels import LabelOptions, read_labels
-from cropmap.labels.vectors import ShapeSource
+from cropmap.errors import CropmapError, counted, listing
+from cropmap.labels.labels import LabelSource
 from cropmap.learners.base import Workplace
 from cropmap.mapping.chip_trial import LabelledChips
 from cropmap.mapping.fitting import Fitted, Job, fit_model, set_up
@@ -25,7 +24,7 @@ from cropmap.report.page import write_report
 from cropmap.scene.finding import Images
 from cropmap.tiles.runner import Runner
 from cropmap.workflows.chips import chip_folder, fit_chips
-from cropmap.workflows.imagery import input_files, open_images
+from cropmap.workflows.imagery import input_files, labels_on, open_images
 from cropmap.workflows.options import (
     ImageryOptions,
     TrainOptions,
@@ -33,18 +32,19 @@ from cropmap.workflows.options import (
     pick,
     read_parcels,
     refuse_unknown,
-    runner_for,
+    running,
 )
 from cropmap.workflows.results import TrainResult
 from cropmap.workflows.run_folder import ACCURACY, CHECKPOINTS, MODEL, REPORT, REVIEW, Folder, run_folder
+from cropmap.workflows.scenes import BY_SCENE, Site, Training, open_together, read_scenes
 
 
 def train(
-    images: Images, *, out: Folder, labels: ShapeSource | None = None, **options: Unpack[TrainOptions]
+    images: Images = (), *, out: Folder, labels: LabelSource | None = None, **options: Unpack[TrainOptions]
 ) -> TrainResult:
     """Fit a model to the labelled fields or to a folder of chips, and write it to `out` with its accuracy."""
     refuse_unknown(options, TrainOptions)
-    if labels is None:
+    if labels is None and options.get("scenes") is None:
         manifest = _train_on_chips(images, Path(out), options).manifest
     else:
         with training_run(images, labels, out, options) as (fitted, scratch, _):
@@ -69,29 +69,52 @@ def train(
 
 @contextmanager
 def training_run(
-    images: Images, labels: ShapeSource, out: Folder, options: TrainOptions, min_area: float | str | None = None
+    images: Images, labels: LabelSource | None, out: Folder, options: TrainOptions, min_area: float | str | None = None
 ) -> Iterator[tuple[Fitted, Path, Runner]]:
     """Train, and stage the model and its accuracy. They are published with whatever the caller adds."""
-    runner, recipe = runner_for(options), load_method(options.get("method") or AUTO, **pick(options, RecipeOptions))
-    with open_images(images, options) as scene:
+    recipe = load_method(options.get("method") or AUTO, **pick(options, RecipeOptions))
+    with running(options) as runner, _opened(images, labels, options) as training:
+        scene = training.scene
         # Checked now, and not after minutes of training.
         pixels_in(min_area, scene.grid)
-        with run_folder(out, options.get("overwrite", False), input_files(scene, options, labels)) as scratch:
-            fields = read_labels(labels, scene.grid, **pick(options, LabelOptions))
+        with run_folder(out, options.get("overwrite", False), training.inputs) as scratch:
             job = replace(_job(recipe, Path(out), options), parcels=read_parcels(options, scene.grid))
             if (source := options.get("test_labels")) is not None:
-                shared: LabelOptions = {**pick(options, LabelOptions), "layer": options.get("test_layer")}
-                shared |= {"where": None, "group_field": None}
-                job = replace(job, test_labels=read_labels(source, scene.grid, "--test-layer", **shared))
-            fitted = fit_model(job, set_up(job, scene, fields, runner), scratch, runner)
-            if len(rows := fitted.outcome.rows):
-                doubtful = write_doubtful_labels(scratch / REVIEW, fitted.trial, rows, fitted.outcome.held_out(None))
-                fitted.model.manifest.evidence.notes += [
-                    f"{REVIEW} ranks {counted(doubtful, 'label')} that a model without it took for another class."
-                ] * bool(doubtful)
+                reading = {**options, "layer": options.get("test_layer"), "where": None, "group_field": None}
+                job = replace(job, test_labels=labels_on(scene, source, reading, "--test-layer"))
+            fitted = fit_model(job, set_up(job, scene, training.labels, runner), scratch, runner)
+            manifest, outcome = fitted.model.manifest, fitted.outcome
+            if len(training.sites) > 1:
+                manifest.imagery.places = {site.scene.fingerprint: site.transform[:6] for site in training.sites}
+                manifest.imagery.pixel_size = training.sites[0].scene.grid.pixel_size
+            if len(outcome.rows):
+                sites = {site.name: (site.scene.grid, site.top) for site in training.sites}
+                if doubtful := write_doubtful_labels(
+                    scratch / REVIEW, fitted.trial, outcome.rows, outcome.held_out(None), sites
+                ):
+                    manifest.evidence.notes.append(
+                        f"{REVIEW} ranks {counted(doubtful, 'label')} that a held-out test took for another class."
+                    )
             _stage(fitted.model, scratch)
             yield fitted, scratch, runner
-    shutil.rmtree(Path(out) / CHECKPOINTS, ignore_errors=True)
+            shutil.rmtree(Path(out) / CHECKPOINTS, ignore_errors=True)
+
+
+@contextmanager
+def _opened(images: Images, labels: LabelSource | None, options: TrainOptions) -> Iterator[Training]:
+    if (source := options.get("scenes")) is None:
+        with open_images(images, options) as scene:
+            yield Training(
+                scene, labels_on(scene, labels, options), [Site("", scene, 0)], input_files(scene, options, labels)
+            )
+        return
+    if given := [f"--{name.replace('_', '-')}" for name in ("test_labels", "parcels") if options.get(name) is not None]:
+        raise CropmapError(
+            f"{listing(given)} belongs to one scene. With --scenes, give each its parcels in the file, and hold out "
+            f"whole scenes with --group-field {BY_SCENE}."
+        )
+    with open_together(read_scenes(source, images, labels), options) as training:
+        yield training
 
 
 def _train_on_chips(images: Images, out: Path, options: TrainOptions) -> Model:
@@ -99,9 +122,11 @@ def _train_on_chips(images: Images, out: Path, options: TrainOptions) -> Model:
         folder = chip_folder(images, "Without --labels, the input")
     except CropmapError as error:
         raise CropmapError(f"To train on a scene, give its labels with --labels. {error}") from error
-    runner, recipe = runner_for(options), load_for_chips(options.get("method") or AUTO, **pick(options, RecipeOptions))
-    chips = LabelledChips.find(folder)
-    with run_folder(out, options.get("overwrite", False), []) as scratch:
+    recipe, chips = (
+        load_for_chips(options.get("method") or AUTO, **pick(options, RecipeOptions)),
+        LabelledChips.find(folder),
+    )
+    with running(options) as runner, run_folder(out, options.get("overwrite", False), []) as scratch:
         fitted, on_training = fit_chips(_job(recipe, out, options), chips, options, scratch, runner)
         manifest = fitted.model.manifest
         _stage(fitted.model, scratch)

@@ -1,5 +1,7 @@
 """Fits and runs a network that gives every pixel of a crop a class."""
 
+from typing import Any
+
 import numpy as np
 import torch
 
@@ -24,13 +26,16 @@ _SAMPLE_TILE = 64
 class DenseClassifier(Classifier):
     def __init__(self, settings: UNet, arrays: Arrays, features: int, classes: int) -> None:
         super().__init__(arrays)
-        self._settings, self._classes = settings, classes
+        self._settings, self._features, self._classes = settings, features, classes
         self._device = choose_device(settings.workplace.device)
         with seeded(0):
             self._network = UNetLayers(features, classes, settings.widths)
         load_arrays(self._network, arrays, features)
         fold_batch_norms(self._network, torch.zeros(1, features, CROP, CROP))
         placed(self._network, self._device)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return DenseClassifier, (self._settings, self.arrays, self._features, self._classes)
 
     def predict_image(self, values: Array, wanted: Array) -> Array:
         scores = self._scores(values.transpose(1, 2, 0)).reshape(-1, self._classes)

@@ -69,12 +69,15 @@ def saved_arrays(network: nn.Module) -> dict[str, Array]:
     return {name: np.atleast_1d(tensor.contiguous().numpy()) for name, tensor in network.state_dict().items()}
 
 
-def load_arrays(network: nn.Module, arrays: Arrays, features: int) -> None:
+def check_weights(network: nn.Module, arrays: Arrays, features: int) -> None:
     """Raises ValueError unless these are the network's weights and the scaling of its inputs."""
-    own = saved_arrays(network)
-    check_arrays(
-        arrays, scaling_shapes(features) | {name: (str(array.dtype), array.shape) for name, array in own.items()}
-    )
+    own = network.state_dict().items()
+    shapes = {name: (str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape) or (1,)) for name, tensor in own}
+    check_arrays(arrays, scaling_shapes(features) | shapes)
+
+
+def load_arrays(network: nn.Module, arrays: Arrays, features: int) -> None:
+    check_weights(network, arrays, features)
     network.load_state_dict(
         {name: torch.tensor(arrays[name]).view_as(old) for name, old in network.state_dict().items()}
     )

@@ -1,6 +1,7 @@
 """Fits and runs a patch network. Patches are cut from memory as they are needed."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from cropmap.learners.base import Arrays, Classifier, TableClassifier, Tick, pre
 from cropmap.learners.nets.backbones import load_pretrained
 from cropmap.learners.nets.devices import (
     as_tensor,
+    check_weights,
     choose_device,
     load_arrays,
     mixed_precision,
@@ -21,6 +23,7 @@ from cropmap.learners.nets.devices import (
 from cropmap.learners.nets.folding import fold_batch_norms
 from cropmap.learners.nets.patch_layers import PatchLayers
 from cropmap.learners.nets.patch_net import PatchNet
+from cropmap.learners.nets.size import hollow
 from cropmap.learners.nets.training import shift_to_labels, train
 from cropmap.learners.scaling import fit_scaling, standardise
 from cropmap.learners.selection import thinned
@@ -36,15 +39,21 @@ class PatchClassifier(Classifier):
         super().__init__(arrays)
         self._patch, self._device = settings.patch, choose_device(settings.workplace.device)
         self._batch = max(_PIXELS_AT_ONCE[self._device.type] // max(settings.side_seen, 16) ** 2, 8)
+        self._made_from = settings, arrays, features, classes
+        own = {name: array for name, array in arrays.items() if not name.startswith(_HEAD)}
+        # A file could name a huge network, so its arrays are checked before any memory is taken.
+        check_weights(hollow(settings, features, classes), own, features)
         with seeded(0):
             self._network = PatchLayers(settings, features, classes)
-        load_arrays(
-            self._network, {name: array for name, array in arrays.items() if not name.startswith(_HEAD)}, features
-        )
+        load_arrays(self._network, own, features)
         fold_batch_norms(self._network, torch.zeros(1, features, settings.patch, settings.patch))
         placed(self._network, self._device)
         width = self._network.classify.in_features
         self._head = settings.head and settings.head.restore(under(_HEAD, arrays), width, classes)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A cluster's worker builds it anew, on a device of its own."""
+        return PatchClassifier, self._made_from
 
     def predict_image(self, values: Array, wanted: Array) -> Array:
         image = standardise(values.transpose(1, 2, 0), self.arrays)

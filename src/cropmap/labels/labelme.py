@@ -1,0 +1,88 @@
+"""Reads LabelMe's JSON, whose shapes are in the pixels of the picture that they were drawn on."""
+
+import base64
+import io
+from collections.abc import Mapping
+from pathlib import Path, PureWindowsPath
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import rasterio.features
+import shapely
+from affine import Affine
+from PIL import Image
+from pydantic import BaseModel, Field, ValidationError
+
+from cropmap.errors import CropmapError
+from cropmap.labels.vectors import Shapes
+from cropmap.scene.grid import Grid, in_map_units
+
+_SAME_SHAPE = 0.01
+_LARGEST_MASK = 2**27
+
+Coordinate = Annotated[float, Field(ge=-1e9, le=1e9)]
+
+
+class _Shape(BaseModel):
+    label: str | int | None
+    points: list[tuple[Coordinate, Coordinate]] = Field(min_length=1)
+    shape_type: (
+        Literal["polygon", "rectangle", "oriented_rectangle", "circle", "line", "linestrip", "point", "points", "mask"]
+        | None
+    ) = None
+    group_id: int | str | None = None
+    description: str | None = None
+    mask: str | None = None
+
+
+class _File(BaseModel):
+    shapes: list[_Shape] = Field(min_length=1)
+    imagePath: str = ""
+    imageWidth: int = Field(gt=0, le=10**9)
+    imageHeight: int = Field(gt=0, le=10**9)
+
+
+def read_labelme(name: str, content: Any, frames: Mapping[str, Grid]) -> Shapes:
+    """`frames` has each raster's grid by its file's stem, and under "" the whole scene's."""
+    try:
+        file = _File.model_validate(content)
+        geometries = np.array([_geometry(shape) for shape in file.shapes], object)
+    except (ValueError, OSError, SyntaxError, Image.DecompressionBombError, shapely.GEOSException) as error:
+        first = error.errors()[0] if isinstance(error, ValidationError) else None
+        cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}" if first else error
+        raise CropmapError(f"{name} is not a valid LabelMe file ({cause}). Save it again in LabelMe.") from error
+    grid = frames.get(Path(PureWindowsPath(file.imagePath).name).stem.casefold(), frames[""])
+    across, down = grid.width / file.imageWidth, grid.height / file.imageHeight
+    # A reduced copy's sides are rounded to whole pixels.
+    if abs(across / down - 1) > _SAME_SHAPE + 1 / min(file.imageWidth, file.imageHeight):
+        raise CropmapError(
+            f"{name} was drawn on a picture of {file.imageWidth} x {file.imageHeight} pixels, which has another shape "
+            f"than the image of {grid.width} x {grid.height}. Draw on the whole image, or on a reduced copy of it."
+        )
+    columns = {
+        title: np.array([getattr(shape, key) for shape in file.shapes], object)
+        for title, key in (("class", "label"), ("group_id", "group_id"), ("description", "description"))
+    }
+    return Shapes(name, in_map_units(geometries, grid.transform @ Affine.scale(across, down)), columns, grid.crs)
+
+
+def _geometry(shape: _Shape) -> shapely.Geometry:
+    points, kind = np.array(shape.points), shape.shape_type or "polygon"
+    if kind == "mask":
+        return _mask(shape.mask or "", *points.min(axis=0).astype(int).tolist())
+    if kind in ("point", "points") or not np.ptp(points, axis=0).any():
+        return shapely.union_all(shapely.points(points))
+    if kind == "circle":
+        return shapely.Point(points[0]).buffer(float(np.linalg.norm(points[1] - points[0])), 32)
+    if kind == "rectangle":
+        return shapely.box(*points.min(axis=0), *points.max(axis=0))
+    return shapely.LineString(points) if kind.startswith("line") or len(points) < 3 else shapely.Polygon(points)
+
+
+def _mask(encoded: str, left: int, top: int) -> shapely.Geometry:
+    picture = Image.open(io.BytesIO(base64.b64decode(encoded)), formats=["PNG"])
+    if picture.width * picture.height > _LARGEST_MASK:
+        raise ValueError(f"a mask has more than {_LARGEST_MASK:,} pixels")
+    inside = np.asarray(picture.convert("L")) > 0
+    regions = rasterio.features.shapes(inside.view(np.uint8), inside, transform=Affine.translation(left, top))
+    return shapely.union_all([shapely.geometry.shape(outline) for outline, _ in regions])
