@@ -14,6 +14,7 @@ import kernels
 import networks
 import satellites
 import segmentation
+import studies
 from measuring import DATA
 
 SUITES = {
@@ -33,6 +34,7 @@ SUITES = {
     "chips": chips.whole_jobs,
     "chip-rate": chips.prediction_rate,
     "tuners": chips.tuners,
+    "studies": studies.all_studies,
 }
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -58,7 +58,7 @@ def run_plans(plans: Sequence[Plan], bench: Bench, runner: Runner) -> list[list[
     clock = _Clock([plans[number].seconds for number, _ in left], runner.slots)
     resumed = f", after {len(runs)} that an earlier start finished" if runs else ""
     _log.info(f"{counted(len(left), 'run')} to do{resumed}: roughly {clock.left(0)}.")
-    results = runner.anywhere("Running variants", partial(_run, plans, bench, runner.for_one_job()), left)
+    results = runner.anywhere("Running variants", partial(_run, plans, bench, runner), left)
     for done, (job, run) in enumerate(zip(left, results, strict=True), 1):
         runs[job] = run
         if not run.failure:
@@ -95,8 +95,8 @@ def _load(path: Path) -> Run | None:
         return None
 
 
-def _run(plans: Sequence[Plan], bench: Bench, runner: Runner, job: tuple[int, int]) -> Run:
-    plan, seed, started = plans[job[0]], job[1], time.monotonic()
+def _run(plans: Sequence[Plan], bench: Bench, outer: Runner, job: tuple[int, int]) -> Run:
+    plan, seed, runner, started = plans[job[0]], job[1], outer.for_one_job(), time.monotonic()
     try:
         numbers = range(1, plan.fitted_folds + 1)
         outcome = cross_validate(

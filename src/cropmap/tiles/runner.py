@@ -51,9 +51,7 @@ class Runner:
 
     def for_one_job(self) -> "Runner":
         """For work inside one item of this runner: on one core, silent, and stopping when this one does."""
-        inner = Runner(1, None, self._memory)
-        inner._stopping = self._stopping
-        return inner
+        return Runner(1, lambda *_: self.report("", 0, 0), self._memory)
 
     def here(self) -> "Runner":
         """For a stage that only this process can run."""
@@ -113,6 +111,7 @@ class Runner:
                 if pending:
                     self._stopping.set()
                     pool.shutdown(cancel_futures=True)
+                    self._stopping.clear()
 
 
 def _usable_cores() -> int:
