@@ -30,4 +30,11 @@ def all_studies(folder):
         with (folder / name / "results.csv").open(encoding="utf-8-sig") as file:
             for row in csv.DictReader(file):
                 figures = (row[key] for key in ("macro_f1_mean", "macro_f1_spread", "overall_accuracy_mean"))
-                yield name, row["variant"], *figures, row["verdict"] or row["failure"], row["seconds"], f"{cost.wall / 60:.1f}"
+                yield (
+                    name,
+                    row["variant"],
+                    *figures,
+                    row["verdict"] or row["failure"],
+                    row["seconds"],
+                    f"{cost.wall / 60:.1f}",
+                )

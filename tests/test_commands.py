@@ -16,7 +16,12 @@ def test_help_loads_no_heavy_library():
 def test_the_demo_writes_every_output_and_credits_its_scene(command, tmp_path):
     assert "soybean" in command("demo", "-o", tmp_path)
     names = {"map.tif", "confidence.tif", "areas.csv", "accuracy.json", "report.html", "model.cropmap"}
-    assert {path.name for path in tmp_path.iterdir()} - {"segments.tif"} == {*names, "familiar.tif", "review.gpkg", "map.tif.aux.xml"}
+    assert {path.name for path in tmp_path.iterdir()} - {"segments.tif"} == {
+        *names,
+        "familiar.tif",
+        "review.gpkg",
+        "map.tif.aux.xml",
+    }
     assert "CC BY 3.0" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 

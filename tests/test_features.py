@@ -1,9 +1,11 @@
+from contextlib import ExitStack, suppress
+
 import numpy as np
 import pyproj
 import pytest
 import rasterio
 from affine import Affine
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.lib.stride_tricks import sliding_window_view
 from scenes import BANDS, TRANSFORM, scene_of, write_raster
@@ -155,3 +157,16 @@ def test_the_users_formulas(farm, tmp_path):
 def test_a_formula_is_only_ever_arithmetic_on_bands(farm, tmp_path, formula):
     with pytest.raises(CropmapError, match="cannot be used"):
         stacked(tmp_path, farm.image, [formula])
+
+
+@settings(max_examples=300)
+@given(
+    st.lists(
+        st.sampled_from([*"()+-*/^,.'\0 ", "nir", "red", "2", "1e999", "9^9^9", "max", "log", "**", "é"]), max_size=9
+    )
+)
+def test_any_formula_gives_numbers_or_is_refused(tokens):
+    with ExitStack() as stack, suppress(cropmap.CropmapError):
+        scene = scene_of(stack, np.ones((2, 2, 2), np.float32), ["red", "nir"])
+        features, _ = choose_features(scene, ["own=" + "".join(tokens)], [1])
+        assert np.isfinite(features.read(scene, scene.grid.window)[0]).all()

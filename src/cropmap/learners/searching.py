@@ -25,7 +25,7 @@ def marine_predators(
         prey[0] = start
     remembered, costs = prey.copy(), np.full(agents, np.inf)
     for turn in range(2 * iterations):
-        for agent, point in enumerate(np.clip(prey, low, high)[: evaluations - turn * agents]):
+        for agent, point in enumerate(np.clip(prey, low, high)[: max(evaluations - turn * agents, 0)]):
             if (found := cost(point)) <= costs[agent]:
                 remembered[agent], costs[agent] = point, found
         done = turn // 2 / iterations

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from cropmap.arrays import Array
 from cropmap.learners.base import Classifier, Learner, Tick
@@ -45,16 +45,12 @@ class Tuning(Settings):
     )
     trial: dict[str, Any] = Field(default={}, description="Settings that make the learner's trials short.")
 
-    @model_validator(mode="after")
-    def _has_a_space(self) -> Self:
-        if self.tuner != "none" and not [Dimension.parse(text) for text in self.space]:
-            raise ValueError("a tuner needs a space, such as 'trees: 20 to 300'")
-        return self
-
     def check(self, learner: Learner) -> None:
         """Raises ValueError unless the learner takes every corner of the space."""
         if self.tuner == "none":
             return
+        if not self.space:
+            raise ValueError("a tuner needs a space, such as 'trees: 20 to 300'")
         learner.changed(self.trial)
         for dimension in map(Dimension.parse, self.space):
             if not dimension.choices and type(learner.value_of(dimension.key)) not in (int, float):

@@ -21,6 +21,7 @@ from cropmap.tiles.runner import Runner
 from cropmap.tiles.writer import TileWriter
 
 _LEVELS = 255
+_BLOCK = 3072
 
 
 def pixels_in(area: float | str | None, grid: Grid) -> int:
@@ -58,23 +59,29 @@ def sieved(scene: Scene, mapper: Mapper, count: int, pixels: int, scratch: Path,
         def raster(name: str, dtype: str, layers: int = 1) -> TileWriter:
             return stack.enter_context(closing(TileWriter(scratch / name, scene.grid, dtype, 0, [""] * layers, "")))
 
-        levels, raw, mask, result = (
-            raster("levels", "uint8", count),
-            raster("raw", "uint16"),
-            raster("mask", "uint8"),
-            raster("sieved", "uint16"),
-        )
+        levels, classes = raster("levels", "uint8", count), raster("classes", "uint16")
         tiles = scene.grid.window.cut(mapper.tile_side)
         for tile, found in zip(
             tiles, runner.over_tiles("Classifying", partial(_classify, scene, mapper), tiles), strict=True
         ):
             if found:
                 levels.write(tile, found["levels"])
-                raw.write(tile, found["classes"])
-                mask.write(tile, (found["classes"] > 0).astype(np.uint8))
-        source, target, has_data = (rasterio.band(own.dataset, 1) for own in (raw, result, mask))
-        rasterio.features.sieve(source, pixels, target, has_data)
-        yield _StoredMapper(levels, result)
+                classes.write(tile, found["classes"])
+        _sieve(classes, scene.grid.window, pixels, runner)
+        yield _StoredMapper(levels, classes)
+
+
+def _sieve(classes: TileWriter, whole: Window, pixels: int, runner: Runner) -> None:
+    """Block by block, and then again across their seams, where two blocks may have shared out one patch."""
+    blocks, half = whole.cut(_BLOCK), _BLOCK // 2
+    blocks += [own.shifted(-half, -half) for own in whole.shifted(half, half).cut(_BLOCK) if len(blocks) > 1]
+    for done, block in enumerate(blocks, 1):
+        # A patch that reaches from the block to the end of this margin is large enough, or a mere thread.
+        around = block.padded(min(pixels, 16 * math.isqrt(pixels), half)).overlap(whole)
+        values = classes.dataset.read(1, window=around.for_rasterio())
+        if pixels < values.size and values.any():
+            classes.write(block, rasterio.features.sieve(values, pixels, mask=values > 0)[block.within(around)])
+        runner.report("Merging small patches", done, len(blocks))
 
 
 def _classify(scene: Scene, mapper: Mapper, tile: Window) -> dict[str, Array]:
