@@ -54,7 +54,11 @@ def test_calibration_finds_a_known_temperature_and_bias():
 def test_rare_classes_are_mapped_at_their_true_share():
     _, even = gaussian_classes([0.9, 0.08, 0.02], np.random.default_rng(0), 100_000)
     assert np.mean(even.argmax(axis=0) == 1) > 0.16
-    np.testing.assert_allclose(estimate_proportions(even, 1, 1e-4).shares, [0.9, 0.08, 0.02], rtol=0.15)
+    found = estimate_proportions(even, np.zeros(3), np.ones(3), 1e-4)
+    np.testing.assert_allclose(found.shares, [0.9, 0.08, 0.02], rtol=0.15)
+    together = estimate_proportions(even, np.zeros(3), np.array([1.0, 0, 0]), 1e-4)
+    assert together.log_odds[1] == pytest.approx(together.log_odds[2])
+    assert together.shares[0] == pytest.approx(0.9, abs=0.04)
 
 
 def test_intervals_cover_the_accuracy_when_whole_fields_are_right_or_wrong():

@@ -51,15 +51,7 @@ def rows_of(result):
         return list(csv.DictReader(file))
 
 
-TINY_RSMPA = {
-    "steps": 40,
-    "batch": 8,
-    "input_size": 64,
-    "pretrained": False,
-    "learning_rate": 0.001,
-    "evaluations": 2,
-    "head_evaluations": 4,
-}
+TINY_RSMPA = {"network": "test_efficientnet", "pretrained": False, "input_size": 32, "steps": 40, "evaluations": 2}
 
 
 @pytest.mark.parametrize(
@@ -68,7 +60,7 @@ TINY_RSMPA = {
         ("lcnet-13", {"steps": 40, "folds": 2}),
         ("unet", {"steps": 40, "batch": 4, "folds": 2}),
         ("svm", {}),
-        ("rsmpa", TINY_RSMPA | {"trial": {"steps": 2}}),
+        ("rsmpa", TINY_RSMPA | {"head_evaluations": 4, "trial": {"steps": 2}}),
     ],
 )
 def test_each_kind_of_method_learns_chips_and_maps_a_raster(chips, tmp_path, method, settings):
@@ -155,3 +147,19 @@ def test_real_chips_with_thirteen_bands(tmp_path):
     trained = cropmap.train(folder, out=tmp_path / "run", **DENSE)
     assert trained.accuracy.overall_accuracy is None
     assert cropmap.predict(trained.model, folder, out=tmp_path / "test").accuracy.overall_accuracy == 1
+
+
+@needs_data
+def test_rsmpa_learns_real_chips_from_imagenet_weights(tmp_path):
+    for path in DATA.glob("chips/eurosat/train/[FIR]*/*[0-3].jpg"):
+        (tmp_path / "chips" / path.parent.name).mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, tmp_path / "chips" / path.parent.name)
+    try:
+        result = cropmap.train(
+            tmp_path / "chips", out=tmp_path / "run", quick=True, settings={"steps": 30, "batch": 16}
+        )
+    except cropmap.CropmapError as error:
+        if "cannot be had" not in str(error):
+            raise
+        pytest.skip("the model hub cannot be reached")
+    assert result.accuracy.overall_accuracy > 0.75

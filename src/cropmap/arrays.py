@@ -5,6 +5,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -39,10 +40,9 @@ def rows_by_key(keys: Array) -> list[Array]:
 
 def components(count: int, first: Array, second: Array) -> Array:
     """For `count` items and pairs of them, the same number for all that are linked."""
-    from scipy.sparse import coo_array, csgraph
 
-    return csgraph.connected_components(
-        coo_array((np.ones(len(first)), (first, second)), (count, count)), directed=False
+    return scipy.sparse.csgraph.connected_components(
+        scipy.sparse.coo_array((np.ones(len(first)), (first, second)), (count, count)), directed=False
     )[1]
 
 

@@ -4,7 +4,7 @@ A tree splits on one feature at a time, but crops often differ in a weighted sum
 """
 
 import numpy as np
-from scipy.spatial.distance import pdist
+import scipy
 
 from cropmap.arrays import Array, kernel, rows_by_key
 from cropmap.learners.base import Arrays, Shapes
@@ -28,7 +28,7 @@ def fit_discriminants(table: Array, classes: Array) -> dict[str, Array]:
     residuals = np.concatenate([own - own.mean(axis=0) for own in groups]) / spread
     factor = np.linalg.cholesky(residuals.T @ residuals / len(residuals) + _RIDGE * np.eye(len(table)))
     whitened = np.linalg.solve(factor, means.T)
-    closest = np.sort(np.argsort(pdist(whitened.T), kind="stable")[:_MOST_PAIRS])
+    closest = np.sort(np.argsort(scipy.spatial.distance.pdist(whitened.T), kind="stable")[:_MOST_PAIRS])
     return {
         "limits": limits,
         "directions": np.ascontiguousarray(np.linalg.solve(factor.T, whitened).T / spread, np.float32),
@@ -48,12 +48,12 @@ def with_discriminants(table: Array, arrays: Arrays) -> Array:
     """The table with a row added for each pair, where the arrays hold discriminants."""
     if "pairs" not in arrays:
         return table
-    scores = _class_scores(np.ascontiguousarray(table), arrays["limits"], arrays["directions"])
+    scores = class_scores(np.ascontiguousarray(table), arrays["limits"], arrays["directions"])
     return np.concatenate([table, scores[arrays["pairs"][:, 0]] - scores[arrays["pairs"][:, 1]]])
 
 
 @kernel
-def _class_scores(table: Array, limits: Array, directions: Array) -> Array:
+def class_scores(table: Array, limits: Array, directions: Array) -> Array:
     """Not a matrix product, whose rounding would depend on where in a tile a pixel lies."""
     scores = np.zeros((len(directions), table.shape[1]), np.float32)
     clipped = np.empty(_PIXELS_AT_ONCE, np.float32)

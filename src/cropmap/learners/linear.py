@@ -7,7 +7,8 @@ from pydantic import Field
 
 from cropmap.arrays import Array, rows_by_key, softmax
 from cropmap.learners.base import Arrays, Learner, TableClassifier, Tick, check_arrays
-from cropmap.learners.scaling import fit_scaling, scaling_shapes, standardise
+from cropmap.learners.discriminants import class_scores
+from cropmap.learners.scaling import LIMIT, fit_scaling, standardise
 from cropmap.learners.training_set import TrainingSet
 
 
@@ -25,16 +26,19 @@ class Linear(Learner):
         residuals, weights = table - means[classes], np.bincount(classes)[classes] ** -0.5
         covariance = (residuals.T * weights) @ residuals / weights.sum() + self.ridge * np.eye(table.shape[1])
         directions = np.linalg.solve(covariance, means.T) / self.softening
-        fitted = {"directions": directions, "intercepts": -0.5 * (means * directions.T).sum(axis=1)}
-        return FittedLinear(scaling | {name: array.astype(np.float32) for name, array in fitted.items()})
+        # The scaling is folded into the weights, which then count from each feature's lower limit.
+        limits = scaling["centre"] + LIMIT * scaling["spread"] * np.array([[-1], [1]])
+        intercepts = -0.5 * (means * directions.T).sum(axis=1) - LIMIT * directions.sum(axis=0)
+        fitted = {"limits": limits, "directions": directions.T / scaling["spread"], "intercepts": intercepts}
+        return FittedLinear({name: np.ascontiguousarray(array, np.float32) for name, array in fitted.items()})
 
     def restore(self, arrays: Arrays, features: int, classes: int) -> "FittedLinear":
-        shapes = {"directions": (features, classes), "intercepts": (classes,)}
-        check_arrays(arrays, scaling_shapes(features) | {name: ("float32", shape) for name, shape in shapes.items()})
+        shapes = {"limits": (2, features), "directions": (classes, features), "intercepts": (classes,)}
+        check_arrays(arrays, {name: ("float32", shape) for name, shape in shapes.items()})
         return FittedLinear(arrays)
 
 
 class FittedLinear(TableClassifier):
     def predict(self, table: Array) -> Array:
-        scores = standardise(table.T, self.arrays) @ self.arrays["directions"] + self.arrays["intercepts"]
-        return softmax(np.ascontiguousarray(scores.T), axis=0)
+        scores = class_scores(np.ascontiguousarray(table), self.arrays["limits"], self.arrays["directions"])
+        return softmax(scores + self.arrays["intercepts"][:, None], axis=0)

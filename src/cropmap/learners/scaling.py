@@ -6,7 +6,7 @@ from cropmap.arrays import Array
 from cropmap.learners.base import Arrays, Shapes
 
 # Ratios and the red-edge position can be arbitrarily large; one such pixel must not set the scale or swamp a sum.
-_LIMIT = 10.0
+LIMIT = 10.0
 
 
 def fit_scaling(table: Array) -> dict[str, Array]:
@@ -25,4 +25,4 @@ def standardise(values: Array, arrays: Arrays) -> Array:
     scaled = np.subtract(values, arrays["centre"], order="C")
     scaled /= arrays["spread"]
     np.copyto(scaled, 0, where=np.isnan(scaled))
-    return np.clip(scaled, -_LIMIT, _LIMIT, out=scaled)
+    return np.clip(scaled, -LIMIT, LIMIT, out=scaled)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.spatial.distance import cdist
+import scipy
 
 from cropmap.arrays import Array, kernel
 from cropmap.learners.base import Arrays, check_arrays
@@ -31,7 +31,7 @@ class Familiarity:
         factors = 1 / fit_scaling(values)["spread"]
         points, folds = values.T * factors, folds[few]
         chosen = _spread_out(points)
-        distances = cdist(points, points[chosen])
+        distances = scipy.spatial.distance.cdist(points, points[chosen])
         apart = np.where(folds[:, None] == folds[chosen], np.inf, distances).min(axis=1)
         apart = apart[np.isfinite(apart)] if np.isfinite(apart).any() else distances.min(axis=1)
         low, high = np.percentile(apart, [25, 75])
@@ -73,7 +73,7 @@ def _spread_out(points: Array) -> Array:
     """Each next prototype is the sample farthest from those so far."""
     chosen, nearest = [0], np.full(len(points), np.inf)
     while len(chosen) < min(_PROTOTYPES, len(points)):
-        nearest = np.minimum(nearest, cdist(points[chosen[-1:]], points, "sqeuclidean")[0])
+        nearest = np.minimum(nearest, scipy.spatial.distance.cdist(points[chosen[-1:]], points, "sqeuclidean")[0])
         chosen.append(int(nearest.argmax()))
     return np.array(chosen)
 

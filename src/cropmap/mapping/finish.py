@@ -33,8 +33,8 @@ class Finish(BaseModel):
     temperature: float = Field(ge=0.1, le=100)
     biases: list[Annotated[float, Field(ge=-20, le=20)]]
     """The log odds that make the probabilities those of a scene with equal classes."""
-    trust: float = Field(ge=0, le=1)
-    """How far the odds follow the biases and the scene's proportions."""
+    trust: list[Annotated[float, Field(ge=0, le=1)]]
+    """How far each class's odds follow its own share of the scene."""
     rarest: float = Field(gt=0, le=1)
     """No class's share of a scene is taken to be much smaller."""
 
@@ -46,17 +46,17 @@ class Finish(BaseModel):
     def survey(self, scene: Scene, blended: Mapper, runner: Runner) -> Proportions | None:
         if (sample := _scattered_probabilities(scene, blended, runner)) is None:
             return None
-        even = calibrated(sample, self.temperature, self.trust * np.array(self.biases))
-        return estimate_proportions(even, self.trust, self.rarest)
+        tempered = calibrated(sample, self.temperature, np.zeros(len(sample)))
+        return estimate_proportions(tempered, np.array(self.biases), np.array(self.trust), self.rarest)
+
+    @property
+    def corrects_proportions(self) -> bool:
+        return any(self.trust)
 
     def apply(self, blended: Array, proportions: Proportions | None) -> Array:
-        proportions = proportions if self.trust else None
-        if self.temperature == 1 and not self.trust:
-            return blended
-        shifts = self.trust * np.array(self.biases) + (proportions.log_odds if proportions else 0)
-        probabilities = calibrated(blended, self.temperature, shifts)
-        if not proportions:
-            return probabilities
+        if not (proportions and self.corrects_proportions):
+            return blended if self.temperature == 1 else calibrated(blended, self.temperature, np.zeros(len(blended)))
+        probabilities = calibrated(blended, self.temperature, proportions.log_odds)
         return favouring(probabilities, most_probable(probabilities * proportions.favour[:, None])[0])
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 
 from cropmap.arrays import Array
 from cropmap.labels.samples import Samples
@@ -21,9 +22,8 @@ _PULL_WITH_FEW, _PULL_WITH_MANY, _LEAD = 60, 15, 0.1
 _HALF_WEIGHT_FIELDS = 10
 # A lighter member is not worth its time.
 _LIGHTEST = 0.1
-# Where classes overlap, whatever sets the scene apart from the labels is taken for a change in proportions, and
-# whole classes vanish. So the correction starts at the first of these skills beyond chance, and is full at the second.
-_SKILLS = 0.5, 0.7
+# A class's share is trusted from the first to the second of these: the map's skill beyond chance, or its own F1.
+_SKILLS, _CLASS_SCORES = (0.5, 0.7), (0.75, 0.9)
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,8 @@ class Chooser:
     def choose(self, layers: Array, tested: Samples) -> Finish:
         """`layers` are the (radii, members, classes, samples) probabilities of the tested samples, if there are any."""
         recipe, fields = self.recipe, len(np.unique(tested.fields))
-        weights, radius, temperature, biases, trust = self._prior(), self.usual_radius, 1.0, np.zeros(self.classes), 0.0
+        weights, radius, temperature = self._prior(), self.usual_radius, 1.0
+        biases, trust = np.zeros((2, self.classes))
         if len(np.unique(tested.classes)) > 1:
             if len(weights) > 1:
                 pull = float(np.interp(self.plenty, (0, 1), (_PULL_WITH_FEW, _PULL_WITH_MANY))) / fields
@@ -58,18 +59,16 @@ class Chooser:
             }
             lead = {radius: _LEAD / fields**0.5}
             radius = max(blends, key=lambda own: score(blends[own], tested) + lead.get(own, 0))
-            chance = 1 / len(np.unique(tested.classes))
-            skill = (score(blends[radius], tested) - chance) / (1 - chance)
-            trust = recipe.proportions * self.plenty * float(np.interp(skill, _SKILLS, (0, 1)))
-            if recipe.calibrate or trust:
-                temperature, biases = fit_calibration(blends[radius], tested.classes, tested.fields, trust > 0)
+            trust = recipe.proportions * self.plenty * _distinctness(blends[radius], tested)
+            if recipe.calibrate or trust.any():
+                temperature, biases = fit_calibration(blends[radius], tested.classes, tested.fields, trust.any())
         return Finish(
             weights=weights.tolist(),
             edge_radius=radius,
             edges=self.edges if radius else {},
             temperature=temperature,
             biases=biases.tolist(),
-            trust=trust,
+            trust=trust.tolist(),
             rarest=1 / (fields + self.classes),
         )
 
@@ -84,9 +83,19 @@ def score(probabilities: Array, tested: Samples) -> float:
     return macro_f1(confusion(tested.classes, probabilities.argmax(axis=0), tested.weights, len(probabilities))) or 0
 
 
+def _distinctness(probabilities: Array, tested: Samples) -> Array:
+    """From 0 for a class that is much confused with others to 1 for one that stands apart."""
+    matrix = confusion(tested.classes, probabilities.argmax(axis=0), tested.weights, len(probabilities))
+    scores, present = (
+        2 * np.diag(matrix) / np.maximum(matrix.sum(axis=0) + matrix.sum(axis=1), 1e-9),
+        matrix.any(axis=1),
+    )
+    skill = (scores[present].mean() - 1 / present.sum()) / (1 - 1 / present.sum())
+    return np.maximum(np.interp(skill, _SKILLS, (0, 1)), np.interp(scores, _CLASS_SCORES, (0, 1)))
+
+
 def _best_weights(members: Array, tested: Samples, prior: Array, pull: float) -> Array:
     """The least squared error over all the classes, which is far steadier than a count of hits."""
-    from scipy.optimize import nnls
 
     fields = np.bincount(tested.classes[np.unique(tested.fields, return_index=True)[1]], minlength=members.shape[1])
     shares = (fields / (fields + _HALF_WEIGHT_FIELDS))[tested.classes] / np.bincount(tested.classes)[tested.classes]
@@ -95,6 +104,6 @@ def _best_weights(members: Array, tested: Samples, prior: Array, pull: float) ->
     squares, axes = np.linalg.eigh(errors @ errors.T)
     # The last row makes the weights sum to 1.
     rows = [np.sqrt(squares.clip(0))[:, None] * axes.T, pull**0.5 * np.eye(len(prior)), np.full(len(prior), 100)]
-    weights = nnls(np.vstack(rows), np.r_[0 * prior, pull**0.5 * prior, 100])[0]
+    weights = scipy.optimize.nnls(np.vstack(rows), np.r_[0 * prior, pull**0.5 * prior, 100])[0]
     weights[weights < min(_LIGHTEST, weights.max())] = 0
     return weights / weights.sum()

@@ -100,7 +100,9 @@ def finished_mapper(
         for member in members
     ]
     blended = finish.blended(mappers, scene.bands)
-    return FinishedMapper(blended, finish, finish.survey(scene, blended, runner) if finish.trust else None)
+    return FinishedMapper(
+        blended, finish, finish.survey(scene, blended, runner) if finish.corrects_proportions else None
+    )
 
 
 def _classify(

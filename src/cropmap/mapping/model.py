@@ -142,6 +142,8 @@ class Manifest(BaseModel):
             finish.weights
         ):
             raise ValueError("its blend does not fit its members and classes")
+        if len(finish.trust) != len(finish.biases):
+            raise ValueError("its corrections do not fit its classes")
         for member in self.members:
             own = member.features
             if (member.recipe.unit == "pixel") != (own.kind == "pixels") or (

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import shapely
 from affine import Affine
-from scipy.ndimage import uniform_filter
 
 from cropmap.arrays import Array
+from cropmap.features.context import window_sums
 from cropmap.labels.legend import Legend
 from cropmap.mapping.preview import Preview
 from cropmap.mapping.trial import Trial
@@ -68,8 +68,8 @@ def _places(preview: Preview, labelled: shapely.STRtree) -> tuple[Array, Array, 
     """The mapped classes take turns, each with its least sure patch that is far from the places before."""
     mapped = preview.values > 0
     # A lone unsure pixel is mostly a mixed one on a border, which nobody can label.
-    doubt = uniform_filter(np.where(mapped, 100 - preview.confidence.astype(np.float32), 0), 3).ravel()
-    strangeness = uniform_filter((preview.familiar == 0) * np.float32(1), 5).ravel()
+    doubt = window_sums(np.where(mapped, 100 - preview.confidence.astype(np.float32), 0)[None], 1).ravel()
+    strangeness = window_sums((preview.familiar[None] == 0) * np.float32(1 / 25), 2).ravel()
     queues = [_shortlist(doubt, np.flatnonzero(preview.values == value)) for value in np.unique(preview.values[mapped])]
     strange = _shortlist(strangeness, np.flatnonzero((strangeness > 0.9) & mapped.ravel()))
     spacing, width = max((mapped.sum() / _PLACES) ** 0.5 / 3, 1), mapped.shape[1]

@@ -6,8 +6,7 @@ People often draw several patches in a field. Tested against each other, those w
 from dataclasses import replace
 
 import numpy as np
-from scipy.cluster.hierarchy import DisjointSet
-from scipy.spatial import KDTree
+import scipy
 
 from cropmap.arrays import Array, rows_by_key
 from cropmap.features.catalogue import spread_over
@@ -46,14 +45,14 @@ def _real_fields(scene: Scene, samples: Samples, runner: Runner) -> Array:
     sizes = np.array([len(own) for own in few])
     means = (np.add.reduceat(table, np.cumsum(sizes) - sizes, axis=1) / sizes).T / np.maximum(table.std(axis=1), 1e-12)
     centres = np.array([(samples.rows[own].mean(), samples.cols[own].mean()) for own in few])
-    joined, rng = DisjointSet(range(len(labels))), np.random.default_rng(0)
+    joined, rng = scipy.cluster.hierarchy.DisjointSet(range(len(labels))), np.random.default_rng(0)
     for own in rows_by_key(samples.classes[[rows[0] for rows in labels]]):
         if len(own) < 3:
             continue
         first = rng.integers(len(own), size=500)
         second = (first + rng.integers(1, len(own), 500)) % len(own)
         usual = np.median(np.linalg.norm(means[own[first]] - means[own[second]], axis=1))
-        nearest = KDTree(centres[own]).query(centres[own], min(_NEIGHBOURS + 1, len(own)))[1][:, 1:]
+        nearest = scipy.spatial.KDTree(centres[own]).query(centres[own], min(_NEIGHBOURS + 1, len(own)))[1][:, 1:]
         pairs = np.column_stack([own.repeat(nearest.shape[1]), own[nearest.ravel()]])
         differences = np.linalg.norm(means[pairs[:, 0]] - means[pairs[:, 1]], axis=1)
         for one, other in pairs[

@@ -50,7 +50,10 @@ class StackMapper(Mapper):
 
 def mixed(members: Array, weights: Sequence[float]) -> Array:
     """Not a matrix product, whose rounding would depend on where in a tile a pixel lies."""
-    return np.sum([own * np.float32(weight) for own, weight in zip(members, weights, strict=True)], axis=0)
+    total = members[0] * np.float32(weights[0])
+    for own, weight in zip(members[1:], weights[1:], strict=True):
+        total += own * np.float32(weight)
+    return total
 
 
 def _plain_table(mapper: Mapper | None) -> tuple[PixelMapper, TableClassifier] | None:

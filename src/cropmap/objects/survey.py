@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.ndimage import median_filter
+import scipy
 
 from cropmap.arrays import Array
 from cropmap.objects.graph import MergedWindow, merge_window
@@ -79,7 +79,7 @@ class Survey:
         shown = sizes[1:] >= min(_SIZE_RANGES[0], sizes[-1])
         scales, variances, sizes, rates = scales[1:][shown], variances[1:][shown], sizes[1:][shown], rates[shown]
         # The rate falls steeply as objects grow, so a peak is measured against its surroundings.
-        prominence = rates - median_filter(rates, 7, mode="nearest")
+        prominence = rates - scipy.ndimage.median_filter(rates, 7, mode="nearest")
         ranges = [np.flatnonzero((low <= sizes) & (sizes < high)) for low, high in itertools.pairwise(_SIZE_RANGES)]
         peaks = {_highest(own, prominence) for own in ranges if len(own)} or {len(scales) - 1}
         peaks |= set(np.flatnonzero((rates[1:] <= 0) & (np.diff(sizes) > 0))[:1].tolist())

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy
 
 from cropmap.arrays import Array
 from cropmap.recipes.study import SplitKind
@@ -92,7 +93,6 @@ def _paired_test(best: Plan, best_runs: Sequence[Run], other: Plan, other_runs: 
 
 def paired_p_value(reference: Array, weights: Array, groups: Array, answers: Sequence[Array], classes: int) -> float:
     """For the gap in macro F1 between two (seeds, samples) answers. Both the groups and the seeds are chance."""
-    from scipy.special import stdtr
 
     by_seed = [[macro_f1(confusion(reference, own, weights, classes)) or 0 for own in seeds] for seeds in answers]
     # The same groups are drawn for both, so what makes a field hard for everyone cancels out.
@@ -115,4 +115,4 @@ def paired_p_value(reference: Array, weights: Array, groups: Array, answers: Seq
         return 0.0
     # Welch and Satterthwaite: two seeds say little about their own spread.
     freedom = variance**2 / sum(own**2 / count for own, count in parts)
-    return float(2 * stdtr(freedom, -gap / math.sqrt(variance)))
+    return float(2 * scipy.special.stdtr(freedom, -gap / math.sqrt(variance)))

@@ -128,7 +128,9 @@ def _run(plans: Sequence[Plan], bench: Bench, outer: Runner, job: tuple[int, int
 def _finished(plan: Plan, outcome: Outcome, fold: int, runner: Runner) -> FinishedMapper:
     scene, own = plan.trial.scene, outcome.folds[fold]
     blended = own.mapper(scene.bands)
-    return FinishedMapper(blended, own.finish, own.finish.survey(scene, blended, runner) if own.finish.trust else None)
+    return FinishedMapper(
+        blended, own.finish, own.finish.survey(scene, blended, runner) if own.finish.corrects_proportions else None
+    )
 
 
 def _excerpt(plan: Plan, outcome: Outcome, tested: Mapper, window: Window, runner: Runner) -> Array:

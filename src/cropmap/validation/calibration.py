@@ -1,6 +1,7 @@
 """Makes probabilities as sure as they are right on held-out labels: temperature scaling, with a bias for each class."""
 
 import numpy as np
+import scipy
 
 from cropmap.arrays import Array, softmax
 
@@ -18,7 +19,6 @@ def calibrated(probabilities: Array, temperature: float, log_odds: Array) -> Arr
 
 def fit_calibration(probabilities: Array, classes: Array, fields: Array, biased: bool) -> tuple[float, Array]:
     """The temperature, and the biases that suit equal classes. Each field counts as one observation against a prior."""
-    from scipy.optimize import minimize
 
     count, few = len(probabilities), np.random.default_rng(0).permutation(len(classes))[:_MOST_SAMPLES]
     logs, classes, fields = np.log(probabilities[:, few].astype(float) + _FLOOR), classes[few], fields[few]
@@ -38,5 +38,5 @@ def fit_calibration(probabilities: Array, classes: Array, fields: Array, biased:
         slope = np.r_[-(errors * scaled).sum(), free * errors.sum(axis=1)]
         return surprise + np.square(point / spreads).sum() / 2, slope + point / spreads**2
 
-    best = minimize(cost, np.zeros(1 + count), jac=True, bounds=[(-1.5, 4), *[(-10, 10)] * count]).x
+    best = scipy.optimize.minimize(cost, np.zeros(1 + count), jac=True, bounds=[(-1.5, 4), *[(-10, 10)] * count]).x
     return float(np.exp(best[0])), best[1:]

@@ -11,8 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
-from scipy.cluster.hierarchy import fcluster, linkage
-from scipy.spatial import KDTree
+import scipy
 
 from cropmap.arrays import Array, rows_by_key
 from cropmap.labels.samples import Samples
@@ -112,7 +111,7 @@ def split_by(fold_of: Array, group_of: Array, classes: Array, unit: Unit) -> Spl
 
 def beyond(samples: Samples, others: Samples, gap: int) -> Array:
     """Which samples lie more than `gap` pixels from all the others."""
-    tree = KDTree(np.column_stack([others.rows, others.cols]), balanced_tree=False)
+    tree = scipy.spatial.KDTree(np.column_stack([others.rows, others.cols]), balanced_tree=False)
     return np.isinf(
         tree.query(np.column_stack([samples.rows, samples.cols]), p=np.inf, distance_upper_bound=gap + 0.5)[0]
     )
@@ -146,16 +145,16 @@ def _blocks(centres: Array, fewest: int) -> Iterator[Array]:
     sites, site_of = np.unique(centres // cell if cell else centres, axis=0, return_inverse=True)
     if len(sites) <= fewest:
         return
-    tree = linkage(sites, "ward")
+    tree = scipy.cluster.hierarchy.linkage(sites, "ward")
     number = len(sites)
     while number > fewest:
         number = max(number * 2 // 3, fewest)
-        yield fcluster(tree, number, "maxclust")[site_of]
+        yield scipy.cluster.hierarchy.fcluster(tree, number, "maxclust")[site_of]
 
 
 def _gaps(centres: Array, view: int, widen: bool) -> Iterator[int]:
     yield max(view, 1)
-    spacing = max(float(np.median(KDTree(centres).query(centres, k=2)[0][:, 1])), 1)
+    spacing = max(float(np.median(scipy.spatial.KDTree(centres).query(centres, k=2)[0][:, 1])), 1)
     gap = max(spacing, 2 * view)
     while widen and gap < np.ptp(centres, axis=0).max() / 4:
         yield round(gap)
@@ -191,7 +190,7 @@ def _try(samples: Samples, folds: Array, unit: Unit, groups: int, gap: int) -> S
             return None
         kept_shares.append(after.sum() / before.sum())
         asked = held_out[:: max(len(held_out) // (4 * _SKETCH_SAMPLES), 1)]
-        distances, nearest = KDTree(positions[training]).query(positions[asked])
+        distances, nearest = scipy.spatial.KDTree(positions[training]).query(positions[asked])
         guesses += confusion(samples.classes[asked], samples.classes[training[nearest]], votes[asked], classes)
         travelled += distances @ votes[asked]
         made.append(Fold(training, held_out))

@@ -1,7 +1,7 @@
 """95% intervals of accuracy figures, by resampling whole groups within each class."""
 
 import numpy as np
-from scipy.sparse import coo_array
+import scipy
 
 from cropmap.arrays import Array, rows_by_key
 
@@ -16,7 +16,7 @@ def resampled_margins(reference: Array, mapped: Array, weights: Array, groups: A
     groups = np.unique(groups, return_inverse=True)[1] % _MOST_GROUPS
     shape = groups.max() + 1, classes
     margins = [
-        coo_array((amounts, (groups, own)), shape).toarray()
+        scipy.sparse.coo_array((amounts, (groups, own)), shape).toarray()
         for own, amounts in ((reference, weights * (reference == mapped)), (mapped, weights), (reference, weights))
     ]
     rng, counts = np.random.default_rng(0), np.ones((_RESAMPLES, shape[0]))
