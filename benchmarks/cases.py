@@ -10,30 +10,30 @@ import rasterio
 from measuring import COST_HEADINGS, CROPMAP, DATA, Case, create_raster, run
 
 STAND_IN_CRS = "EPSG:32633"
-METHODS = {"beet-uav": ("unet", "forest", "obia-rf")}
-USUAL_METHODS = ("forest", "svm", "max-likelihood", "obia-rf")
+DEFAULT = ("auto", "auto --quick")
+SINGLE = {"beet-uav": ("unet", "forest", "obia-rf")}
+USUAL_SINGLE = ("forest", "svm", "max-likelihood", "obia-rf")
 
 
-def whole_jobs(folder, names=None):
-    yield (
-        "Case",
-        "Tool",
-        "Macro F1",
-        "Balanced accuracy",
-        "As reported",
-        *COST_HEADINGS,
-        "Mapping alone: CPU, s",
-        "Peak MB",
-    )
-    for case in map(Case, names or sorted(path.name for path in (DATA / "cases").iterdir())):
-        if shutil.which("otbcli_ImageClassifier"):
-            yield _row(case, "Orfeo ToolBox", folder / case.name, "", *_orfeo(case, folder / case.name))
-        for method in METHODS.get(case.name, USUAL_METHODS):
+def whole_jobs(folder):
+    yield from _compared(folder, lambda _: DEFAULT, with_peer=True)
+
+
+def single_methods(folder):
+    yield from _compared(folder, lambda name: SINGLE.get(name, USUAL_SINGLE), with_peer=False)
+
+
+def _compared(folder, methods_for, with_peer):
+    scores = "Macro F1", "As reported", "Balanced accuracy", "As reported", "Mapped over true areas"
+    yield "Case", "Tool", *scores, *COST_HEADINGS, "Mapping alone: CPU, s", "Peak MB"
+    for case in map(Case, sorted(path.name for path in (DATA / "cases").iterdir())):
+        if with_peer and shutil.which("otbcli_ImageClassifier"):
+            yield _row(case, "Orfeo ToolBox", folder / case.name, {}, *_orfeo(case, folder / case.name))
+        for method in methods_for(case.name):
             out, images = folder / f"{case.name}-{method}", [*case.images, *case.options]
-            whole = run(*CROPMAP, "classify", *images, "--labels", case.labels, "--method", method, "-o", out)
+            whole = run(*CROPMAP, "classify", *images, "--labels", case.labels, "--method", *method.split(), "-o", out)
             mapping = run(*CROPMAP, "predict", out, *images, "-o", out / "again")
-            reported = json.loads((out / "accuracy.json").read_text())["balanced_accuracy"]
-            yield _row(case, f"`{method}`", out, f"{reported:.3f}", whole, mapping)
+            yield _row(case, f"`{method}`", out, json.loads((out / "accuracy.json").read_text()), whole, mapping)
 
 
 def start_up(folder):
@@ -45,8 +45,11 @@ def start_up(folder):
 
 def _row(case, tool, out, reported, whole, mapping):
     score = case.score(out)
-    figures = f"{score['macro_f1']:.3f}", f"{score['balanced_accuracy']:.3f}", reported
-    return case.name, tool, *figures, *whole.cells, *mapping.cells[::2]
+    figures = [
+        f"{own[key]:.3f}" if own else "" for key in ("macro_f1", "balanced_accuracy") for own in (score, reported)
+    ]
+    areas = ", ".join(map(str, score["mapped_over_true_area"].values()))
+    return case.name, tool, *figures, areas, *whole.cells, *mapping.cells[::2]
 
 
 def _orfeo(case, out):

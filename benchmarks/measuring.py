@@ -73,10 +73,10 @@ class Case:
         spec = json.loads((self.folder / "case.json").read_text())
         self.images = [self.folder / image for image in spec["images"]]
         self.options, self.classes, self.labels = spec["options"], spec["classes"], self.folder / "train.gpkg"
+        self.keywords = {name[2:]: value for name, value in zip(self.options[::2], self.options[1::2], strict=True)}
 
     def open(self):
-        names, values = self.options[::2], self.options[1::2]
-        return open_scene(self.images, **{name[2:]: value for name, value in zip(names, values, strict=True)})
+        return open_scene(self.images, **self.keywords)
 
     def score(self, folder):
         return json.loads(subprocess.check_output([sys.executable, DATA / "score.py", self.folder, folder]))
@@ -84,7 +84,9 @@ class Case:
 
 def create_raster(path, grid, count, dtype, **profile):
     size = {"width": grid.width, "height": grid.height, "count": count}
-    return rasterio.open(path, "w", dtype=dtype, crs=grid.crs, transform=grid.transform, tiled=True, **size, **profile)
+    return rasterio.open(
+        path, "w", dtype=dtype, crs=grid.crs, transform=grid.transform, **size, **{"tiled": True} | profile
+    )
 
 
 def beet_crop():
