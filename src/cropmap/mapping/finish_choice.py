@@ -61,7 +61,7 @@ class Chooser:
             radius = max(blends, key=lambda own: score(blends[own], tested) + lead.get(own, 0))
             trust = recipe.proportions * self.plenty * _distinctness(blends[radius], tested)
             if recipe.calibrate or trust.any():
-                temperature, biases = fit_calibration(blends[radius], tested.classes, tested.fields, trust.any())
+                temperature, biases = fit_calibration(blends[radius], tested.classes, tested.fields, bool(trust.any()))
         return Finish(
             weights=weights.tolist(),
             edge_radius=radius,
