@@ -20,7 +20,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 TUTORIALS = ("drone.md", "season.md")
 # These need a server, or hours; their options are still checked.
-NOT_RUN = re.compile(r"search |study |--scheduler|--scenes|--method (resnet|cf-)")
+NOT_RUN = re.compile(r"search |study |items |--scheduler|--scenes|--method (resnet|cf-)")
 SMALL = {"lcnet-27": "steps=5", "chips/train -o": "steps=2 tuner=none pretrained=false input_size=32"}
 
 
@@ -41,13 +41,15 @@ def files(tmp_path_factory):
     for name in ("ortho.tif", "scene.tif", "survey.tif", "next_flight.tif"):
         shutil.copy(field.image, folder / name)
     shutil.copy(field.labels, folder / "fields.gpkg")
-    for name, year in (("downloads", 2026), ("next_year", 2027)):
+    for name, year in (("downloads", 2026), ("next_year", 2027), ("downloads_2027", 2027)):
         (folder / name).mkdir()
         for month in (5, 7):
             write_raster(folder / name / f"{year}-0{month}-10.tif", field.values * month / 7, BANDS, transform=fine)
     shutil.copy(field.labels, folder / "known.gpkg")
     write_labels(folder / "register.gpkg", field.fields, field.crops)
-    write_labels(folder / "district.gpkg", [pixel_box(0, 0, 120, 100, fine)], "a")
+    shutil.copy(write_labels(folder / "district.gpkg", [pixel_box(0, 0, 120, 100, fine)], "a"), folder / "farm.gpkg")
+    write_raster(folder / "dem.tif", np.float32(np.hypot(*np.mgrid[1:121, 1:121])), transform=fine)
+    write_raster(folder / "photo.tif", np.uint8(field.values[2::-1].clip(0) * 900), photometric="rgb")
     (folder / "legend.csv").write_text(blocks(ROOT / "docs/season.md", "csv")[0])
     make_chips(folder / "chips/train", 0), make_chips(folder / "chips/test", 1)
     return folder
@@ -96,6 +98,7 @@ def test_the_toml_examples_load(tmp_path):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_link_leads_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
-        assert (target := page.parent / path if path else page).exists()
+        target = page.parent / path if path else page
+        assert target.exists()
         headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE) if anchor else []
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", own).lower().replace(" ", "-") for own in headings]

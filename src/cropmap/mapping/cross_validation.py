@@ -81,11 +81,11 @@ def cross_validate(
     shape = len(radii), len(members), len(trial.trained)
     layers = probabilities_at(scene, stacks, fold_of, tested, int(np.prod(shape)), runner, trial.batch_rows)
     layers = layers.reshape(*shape, len(rows))
-    chooser = Chooser.for_trial(recipe, trial, edges)
-    finish, folds = chooser.choose(layers, tested), []
+    chooser, groups = Chooser.for_trial(recipe, trial, edges), trial.groups[rows]
+    finish, folds = chooser.choose(layers, tested, groups), []
     for number, own in enumerate(mappers):
         others = np.flatnonzero(fold_of != number)
-        blind = chooser.choose(layers[..., others], tested[others])
+        blind = chooser.choose(layers[..., others], tested[others], groups[others])
         blended = mixed(layers[radii.index(blind.edge_radius)][..., fold_of == number], blind.weights)
         folds.append(FoldResult(own, blind, blended))
     ranking = [

@@ -15,7 +15,7 @@ from cropmap.validation.calibration import fit_calibration
 from cropmap.validation.metrics import confusion, macro_f1
 
 _FEW_FIELDS, _MANY_FIELDS = 3, 12
-# For a single field: the pull of the weights towards the recipe's, and the lead that another radius needs.
+# For a single held-out group: the pull of the weights towards the recipe's, and the lead that another radius needs.
 # Where a class has few fields, holding one out also skews the test against learners that weigh classes by size.
 _PULL_WITH_FEW, _PULL_WITH_MANY, _LEAD = 60, 15, 0.1
 # A class with this many fields counts half as much as one with very many.
@@ -45,19 +45,19 @@ class Chooser:
         radius = min(recipe.edge_radii, key=lambda radius: abs(radius - reach))
         return cls(recipe, edges, len(trial.trained), float(plenty), radius)
 
-    def choose(self, layers: Array, tested: Samples) -> Finish:
+    def choose(self, layers: Array, tested: Samples, groups: Array) -> Finish:
         """`layers` are the (radii, members, classes, samples) probabilities of the tested samples, if there are any."""
-        recipe, fields = self.recipe, len(np.unique(tested.fields))
+        recipe, fields, independent = self.recipe, len(np.unique(tested.fields)), len(np.unique(groups))
         weights, radius, temperature = self._prior(), self.usual_radius, 1.0
         biases, trust = np.zeros((2, self.classes))
         if len(np.unique(tested.classes)) > 1:
             if len(weights) > 1:
-                pull = float(np.interp(self.plenty, (0, 1), (_PULL_WITH_FEW, _PULL_WITH_MANY))) / fields
+                pull = float(np.interp(self.plenty, (0, 1), (_PULL_WITH_FEW, _PULL_WITH_MANY))) / independent
                 weights = _best_weights(layers[recipe.edge_radii.index(radius)], tested, weights, pull)
             blends = {
                 own: mixed(members, weights.tolist()) for own, members in zip(recipe.edge_radii, layers, strict=True)
             }
-            lead = {radius: _LEAD / fields**0.5}
+            lead = {radius: _LEAD / independent**0.5}
             radius = max(blends, key=lambda own: score(blends[own], tested) + lead.get(own, 0))
             trust = recipe.proportions * self.plenty * _distinctness(blends[radius], tested)
             if recipe.calibrate or trust.any():

@@ -53,7 +53,7 @@ def score_folds(trial: Trial, rows: Array, probabilities: Array, folds: int, pro
     )
     tested = trial.samples[rows]
     reference, validation = replace(tested, classes=trial.trained[tested.classes]), describe_split(trial, folds)
-    groups = trial.split.group_of[rows] if trial.split and trial.split.group_of is not None else None
+    groups = trial.groups[rows]
     accuracy = accuracy_of(reference, mapped, groups, legend, [], validation)
     if proportions:
         labelled = np.bincount(tested.classes, tested.weights, len(proportions.shares))
@@ -77,7 +77,7 @@ def describe_split(trial: Trial, folds: int) -> Validation:
     size = trial.scene.grid.pixel_size
     gap = counted(split.gap, "pixel") + (f" ({describe_length(split.gap * max(size))})" if size else "")
     rows = trial.tested(folds)[0]
-    share = 1 if split.group_of is None else len(np.unique(split.group_of[rows])) / split.groups
+    share = len(np.unique(trial.groups[rows])) / split.groups
     whole = folds == len(split.folds)
     how = f"{folds}-fold cross-validation over" if whole else f"A test on {share:.0%} of the"
     description = (

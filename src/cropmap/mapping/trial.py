@@ -63,6 +63,11 @@ class Trial:
         return self.split.folds if self.split else ()
 
     @property
+    def groups(self) -> Array:
+        """For each sample, what it is held out with."""
+        return self.samples.fields if not self.split or self.split.group_of is None else self.split.group_of
+
+    @property
     def names(self) -> list[str]:
         return [self.labels.legend[position].name for position in self.trained]
 

@@ -81,14 +81,12 @@ def _summary(plan: Plan, runs: Sequence[Run]) -> VariantResult:
 def _paired_test(best: Plan, best_runs: Sequence[Run], other: Plan, other_runs: Sequence[Run]) -> float:
     first, second = (plan.trial.tested(plan.tested_folds)[0] for plan in (best, other))
     rows, *places = np.intersect1d(first, second, return_indices=True)
-    split, tested = best.trial.split, best.trial.samples[rows]
-    assert split
-    assert split.group_of is not None
+    tested = best.trial.samples[rows]
     answers = [
         np.array([run.mapped for run in runs])[:, own]
         for runs, own in zip((best_runs, other_runs), places, strict=True)
     ]
-    return paired_p_value(tested.classes, tested.weights, split.group_of[rows], answers, len(best.trial.trained))
+    return paired_p_value(tested.classes, tested.weights, best.trial.groups[rows], answers, len(best.trial.trained))
 
 
 def paired_p_value(reference: Array, weights: Array, groups: Array, answers: Sequence[Array], classes: int) -> float:
