@@ -100,3 +100,37 @@ def test_polygons_never_get_area_intervals_and_training_fields_never_test(farm, 
 def test_rare_classes_get_points_enough_and_never_more_than_their_pixels():
     assert allocate(1000, np.array([90_000, 990, 10]), add_for_rare=True).tolist() == [990, 50, 10]
     assert allocate(300, np.array([90_000, 990, 10]), add_for_rare=False).tolist() == [240, 50, 10]
+
+
+def test_what_would_bias_a_sample_is_refused_or_left_out(site, tmp_path):
+    points = surveyed(cropmap.sample(site[1], out=tmp_path / "points.gpkg").path, site[0])
+    points.to_file(tmp_path / "points.gpkg", layer="sample")
+    once, twice = (
+        cropmap.assess(site[1], labels=own, out=tmp_path / "run", overwrite=True)
+        for own in (points, points.iloc[[*range(len(points)), *range(99)]])
+    )
+    assert twice.areas == once.areas
+    for options, cause in [
+        ({"labels": tmp_path / "points.gpkg", "where": "class <> '7'"}, "bias"),
+        ({"labels": points.drop(columns="stratum")}, "lost stratum"),
+    ]:
+        with pytest.raises(cropmap.CropmapError, match=cause):
+            cropmap.assess(site[1], out=tmp_path / "other", **options)
+    with pytest.raises(cropmap.CropmapError, match="were filled in"):
+        cropmap.sample(site[1], out=tmp_path / "points.gpkg", overwrite=True)
+
+
+def test_whether_zero_is_a_class_must_be_said(site, tmp_path):
+    theirs = write_raster(tmp_path / "a.tif", np.uint8(site[0] - 1))
+    with pytest.raises(cropmap.CropmapError, match="--nodata none"):
+        cropmap.sample(theirs, out=tmp_path / "a.gpkg")
+    assert [len(cropmap.sample(theirs, out=tmp_path / f"{own}.gpkg", nodata=own).strata) for own in ("none", 0)] == [
+        3,
+        2,
+    ]
+
+
+def test_a_saved_models_map_is_not_tested_on_its_training_labels(farm, run, tmp_path):
+    cropmap.predict(run.model, farm.image, out=tmp_path / "again")
+    with pytest.raises(cropmap.CropmapError, match="trained on every label"):
+        cropmap.assess(tmp_path / "again", labels=farm.labels, out=tmp_path / "test")

@@ -135,7 +135,7 @@ def test_relabelled_fields_head_the_review_list(tmp_path):
     found = {number for number in wrong if first.contains(farm.fields[number].centroid).any()}
     assert len(found) >= 9
     cropmap.predict(result.folder, farm.image, out=result.folder)
-    assert set(geopandas.list_layers(result.review)["name"]) == {"recheck", "label_next"}
+    assert set(geopandas.list_layers(result.review)["name"]) == {"recheck", "label_next", "trained_on"}
 
 
 def test_no_patch_is_below_the_minimum_and_polygons_are_the_map(tmp_path, monkeypatch):

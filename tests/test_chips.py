@@ -3,6 +3,7 @@ import shutil
 
 import numpy as np
 import pytest
+import rasterio
 from affine import Affine
 from PIL import Image
 from scenes import DATA, TRANSFORM, needs_data, read_raster, write_raster
@@ -119,7 +120,7 @@ def test_overlapping_georeferenced_chips_are_never_on_both_sides(tmp_path):
         place = TRANSFORM @ Affine.translation(site // 4 * 200 + 2 * shift, site % 4 * 200)
         write_raster(folder / f"{site}-{shift}.tif", np.uint16(rng.integers(1, 999, (5, 8, 8))), transform=place)
     found, recipe = LabelledChips.find(tmp_path), load_for_chips("svm")
-    with chip_reader(found.paths[0]) as reader:
+    with chip_reader(found.paths) as reader:
         chips = found.checked(reader, Runner())
         trial = chip_trial(reader, chips, [], [(recipe, recipe.choose_features(reader.example)[0])], 8, 0, Runner())
     sites = np.array([path.rpartition("-")[0] for path in chips.paths])
@@ -163,3 +164,34 @@ def test_rsmpa_learns_real_chips_from_imagenet_weights(tmp_path):
             raise
         pytest.skip("the model hub cannot be reached")
     assert result.accuracy.overall_accuracy > 0.75
+
+
+@pytest.mark.parametrize("way", ["mask", "untagged", "one band"])
+def test_a_chips_nodata_is_that_of_any_image(tmp_path, way):
+    values, missing = np.float32(np.random.default_rng(0).random((3, 8, 8))), np.eye(8, dtype=bool)
+    values[: {"mask": 0, "untagged": 3, "one band": 1}[way], missing] = -9999
+    path = write_raster(tmp_path / "a.tif", values, nodata=-9999 if way == "one band" else None)
+    if way == "mask":
+        with rasterio.open(path, "r+") as file:
+            file.write_mask(~missing)
+    with chip_reader([str(path)]) as reader:
+        np.testing.assert_array_equal(np.isnan(reader.read(str(path)).values), [missing] * 3)
+
+
+def test_a_test_chip_that_overlaps_a_training_chip_tests_nothing(tmp_path):
+    rng = np.random.default_rng(0)
+    for name, crop, left in [
+        ("train", "a", 0),
+        ("train", "b", 50),
+        ("test", "a", 1),
+        ("test", "a", 8),
+        ("test", "b", 90),
+    ]:
+        (tmp_path / name / crop).mkdir(parents=True, exist_ok=True)
+        write_raster(
+            tmp_path / name / crop / f"{left}.tif",
+            np.float32(rng.random((2, 8, 8))),
+            transform=TRANSFORM @ Affine.translation(left, 0),
+        )
+    result = cropmap.train(tmp_path / "train", test_labels=tmp_path / "test", method="forest", out=tmp_path / "run")
+    assert "Left out the chips of test that overlap training chips: 1.tif." in result.notes

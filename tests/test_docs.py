@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import geopandas
+import numpy as np
 import pytest
 from affine import Affine
 from scenes import BANDS, TRANSFORM, make_farm, pixel_box, write_labels, write_raster

@@ -199,3 +199,35 @@ def test_inspect_draws_the_labels_where_they_lie(field, tmp_path, command):
     assert "2026-05-14" in printed
     with rasterio.open(tmp_path / "a.png") as picture:
         assert bytes(picture.read()[:, 20 * 7, 30 * 7]).hex() == "d6403a"
+
+
+@pytest.mark.parametrize(
+    ("stray", "count"),
+    [
+        ("Red_Hill_NDVI.tif", 1),
+        ("x_NDVI_red_edge.tif", 1),
+        ("ndvi_20260613.tif", 1),
+        ("labels.tif", 1),
+        ("check.png", 3),
+    ],
+)
+def test_strays_in_a_folder_never_become_bands(field, tmp_path, stray, count):
+    write(tmp_path / "ortho_20260612.tif", field.values, names=BANDS)
+    write_raster(
+        tmp_path / stray,
+        np.uint8([field.truth] * count),
+        **({"transform": FINE} if count == 1 else {"crs": None, "transform": None}),
+    )
+    found = cropmap.inspect(tmp_path, labels=tmp_path / stray if stray == "labels.tif" else field.labels)
+    assert tuple(band.name for band in found.bands) == BANDS
+
+
+def test_a_folder_that_holds_its_own_run_reads_the_same(field, tmp_path):
+    write(tmp_path / "ortho.tif", field.values, names=BANDS)
+    cropmap.classify(tmp_path, labels=field.labels, out=tmp_path, **QUICK)
+    assert tuple(band.name for band in cropmap.inspect(tmp_path).bands) == BANDS
+
+
+def test_terras_mosaic_is_not_displaced_by_its_other_results(field, tmp_path):
+    by_products(field, tmp_path / "map/result.tif", tmp_path / "map/result_NDVI.tif")
+    assert [band.files for band in cropmap.inspect(tmp_path).bands][:3] == [("result.tif",)] * 3

@@ -118,3 +118,10 @@ def test_unnamed_bands_must_be_as_many_as_in_training(farm, refused, tmp_path):
         write_raster(tmp_path / "a.tif", farm.values[:4]), labels=farm.labels, out=tmp_path / "run", quick=True
     )
     assert "4 bands without names" in refused("predict", run.model, write_raster(tmp_path / "b.tif", farm.values))
+
+
+def test_overwriting_removes_our_stale_files_but_not_the_users(farm, run, tmp_path):
+    cropmap.predict(run.model, farm.image, out=tmp_path, polygons=True)
+    shutil.copy(farm.labels, tmp_path / "parcels.gpkg")
+    cropmap.predict(run.model, farm.image, out=tmp_path, overwrite=True)
+    assert [(tmp_path / name).exists() for name in ("objects.gpkg", "parcels.gpkg")] == [False, True]

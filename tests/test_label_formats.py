@@ -11,7 +11,17 @@ import shapely
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
-from scenes import DATA, TRANSFORM, needs_data, pixel_box, read_areas, scene_of, write_labels, write_raster
+from scenes import (
+    DATA,
+    TRANSFORM,
+    needs_data,
+    pixel_box,
+    read_areas,
+    scene_of,
+    write_labels,
+    write_raster,
+    write_shapes,
+)
 
 import cropmap
 from cropmap import CropmapError
@@ -314,3 +324,19 @@ def test_any_envi_file_is_read_or_refused(shared_scene, tmp_path_factory, system
 def test_any_table_is_read_or_refused(shared_scene, tmp_path_factory, cells):
     (path := tmp_path_factory.getbasetemp() / "any.csv").write_text("x,y,class\n" + "".join(cells))
     gives_pixels_or_our_error(shared_scene, path)
+
+
+def test_a_file_for_each_crop_and_never_an_id_gives_the_classes(scene, tmp_path):
+    files = [
+        write_shapes(tmp_path / f"{name}.shp", FIELDS.geometry[rows], id=[1, 2][: len(rows)])
+        for name, rows in (("maize", [0]), ("rye", [1, 2]))
+    ]
+    assert pixels(scene, files) == {"maize": 96, "rye": 26}
+    with pytest.raises(CropmapError, match="looks like classes"):
+        read_labels(files[1], scene.grid)
+
+
+def test_a_misspelt_field_in_a_filter_is_named(scene, tmp_path):
+    FIELDS.to_file(tmp_path / "a.gpkg")
+    with pytest.raises(CropmapError, match="no field 'clas'"):
+        read_labels(tmp_path / "a.gpkg", scene.grid, where="\"clas\" <> 'maize'")

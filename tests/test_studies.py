@@ -170,3 +170,10 @@ def test_equal_variants_are_called_different_one_time_in_twenty():
 )
 def test_operations_are_counted_as_in_the_paper(network, millions):
     assert network_size(PatchNet(network=network), 5, 3)[1] / 1e6 == pytest.approx(millions, abs=0.02)
+
+
+def test_settings_reach_a_learner_that_was_swapped_in_and_a_typo_is_named(own):
+    recipes = load_study(own).recipes({"c": 0.5, "learner": "svm"}, quick=False, chips=False)
+    assert recipes["blue"].learner.c == 0.5
+    with pytest.raises(cropmap.CropmapError, match="has the setting treees"):
+        load_study(own).recipes({"treees": 3}, quick=False, chips=False)

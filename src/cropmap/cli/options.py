@@ -94,11 +94,16 @@ STUDY = [
     _option("Study", "only", list[str], "VARIANT", "Run just this variant; repeatable."),
     RECIPE[1],
 ]
+_NODATA = _option("Map", "nodata", str, "VALUE|none", "What marks no class in another program's map.")
 SAMPLING = [
+    _NODATA,
     _option("Sample", "precision", float, "POINTS", "The wanted 95% margin, in percentage points; 3 by default."),
     _option("Sample", "count", int, "N", "The number of points, in place of --precision."),
 ]
-DESIGN = [_option("Labels", "design", str, "NAME", "How an outside sample was drawn: simple-random or stratified.")]
+DESIGN = [
+    _NODATA,
+    _option("Labels", "design", str, "NAME", "How an outside sample was drawn: simple-random or stratified."),
+]
 SEARCH = [
     _option("Search", "collection", str, "NAMES", "The catalogue's collections; sentinel-2-l2a by default."),
     _option("Search", "max_cloud", float, "PERCENT", "Leave out items with more cloud than this."),

@@ -1,8 +1,9 @@
 """Labelled fields on a scene's grid."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypedDict, Unpack
 
@@ -78,7 +79,7 @@ def read_label_files(
         read_label_shapes(own, frames, options.get("layer"), options.get("where"), encoding, layer_option)
         for own in sources
     )
-    return [_usable(shapes, grid, renaming, options) for shapes in found]
+    return [_usable(shapes, grid, renaming, options, len(sources) > 1) for shapes in found]
 
 
 def joined(files: Sequence[LabelFile]) -> Labels:
@@ -109,14 +110,23 @@ def joined(files: Sequence[LabelFile]) -> Labels:
 
 
 def _files_in(source: ShapeSource) -> list[ShapeSource]:
-    """A folder stands for its LabelMe files."""
+    """A folder stands for its LabelMe files that have shapes."""
     is_folder = isinstance(source, str | os.PathLike) and Path(source).is_dir()
-    return [*sorted(Path(source).glob("[!.]*.json"))] or [source] if is_folder else [source]
+    files = sorted(Path(source).glob("[!.]*.json")) if is_folder else []
+    return [*(own for own in files if not re.search(rb'"shapes":\s*\[\s*\]', own.read_bytes()))] or [source]
 
 
-def _usable(shapes: Shapes, grid: Grid, renaming: Renaming, options: LabelOptions) -> LabelFile:
+def _usable(shapes: Shapes, grid: Grid, renaming: Renaming, options: LabelOptions, one_of_several: bool) -> LabelFile:
     group_field, given = options.get("group_field"), None if shapes.has_own_classes else options.get("class_field")
-    field = given or find_class_field(shapes, group_field)
+    titles = {title.casefold() for title in shapes.columns}
+    if one_of_several and given and given.casefold() not in titles and "class" in titles:
+        given = None
+    if not (field := given or find_class_field(shapes, group_field, needed=not one_of_several)):
+        # People often keep one file for each crop.
+        field = "file name"
+        shapes = replace(
+            shapes, columns=shapes.columns | {field: np.full(len(shapes.geometries), Path(shapes.name).stem)}
+        )
     written = [class_name(value) for value in shapes.column(field, "--class-field")]
     names, geometries = np.array([renaming.of(name) for name in written], object), shapes.in_pixels(grid)
     named, drawn = names != "", ~(shapely.is_missing(shapes.geometries) | shapely.is_empty(shapes.geometries))
@@ -143,7 +153,11 @@ def _usable(shapes: Shapes, grid: Grid, renaming: Renaming, options: LabelOption
     if not given and field.casefold() != "class":
         notes.append(f"The classes were taken from the field '{field}' of {shapes.name}; --class-field names another.")
     parts, owners = _undissolved(geometries[rows], np.array([name.casefold() for name in names[rows]]))
-    rows, parts = rows[owners], _shrunk(parts, metres, grid) if (metres := options.get("shrink")) else parts
+    rows = rows[owners]
+    if metres := options.get("shrink"):
+        polygons, parts = (shapely.get_dimensions(parts) == 2).sum(), _shrunk(parts, metres, grid)
+        if lost := int(polygons - (shapely.get_dimensions(parts) == 2).sum()):
+            notes.append(f"--shrink {metres:g} leaves only one pixel of {counted(lost, 'polygon')} in {shapes.name}.")
     return LabelFile(
         shapes, rows, parts, names[rows], _groups(shapes, group_field, rows) if group_field else None, notes, renaming
     )

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sqlite3
 from collections.abc import Mapping
 from contextlib import closing
@@ -15,7 +16,7 @@ from cropmap.labels.envi import read_envi_regions
 from cropmap.labels.labelme import read_labelme
 from cropmap.labels.rasters import read_label_raster
 from cropmap.labels.tables import read_points
-from cropmap.labels.vectors import Shapes, ShapeSource, read_shapes
+from cropmap.labels.vectors import Shapes, ShapeSource, is_kml, read_shapes
 from cropmap.scene.finding import RASTER_SUFFIXES, envi_data_file
 from cropmap.scene.grid import Grid
 from cropmap.scene.raster import open_dataset, quiet_about_georeferencing
@@ -33,9 +34,15 @@ def read_label_shapes(
     layer_option: str,
 ) -> Shapes:
     """`frames` has each raster's grid by its file's stem, and under "" the whole scene's."""
-    if (shapes := _read_ourselves(source, frames, encoding)) is None:
-        return read_shapes(source, layer, where, encoding, layer_option)
-    return _filtered(shapes, where) if where else shapes
+    shapes = _read_ourselves(source, frames, encoding)
+    # The field with a KML file's folders is ours, so GDAL cannot filter by it.
+    by_gdal = shapes is None and not (isinstance(source, str | os.PathLike) and is_kml(Path(source)))
+    shapes = shapes or read_shapes(source, layer, where if by_gdal else None, encoding, layer_option)
+    # SQLite takes a misspelt field in double quotes for a text, and keeps every row.
+    for title in re.findall(r'"([^"]*)"', re.sub(r"'[^']*'", "", where or "")):
+        if title.casefold() != "fid":
+            shapes.column(title, "--where, in which a text takes 'single quotes'")
+    return _filtered(shapes, where) if where and not by_gdal else shapes
 
 
 def _read_ourselves(source: ShapeSource, frames: Mapping[str, Grid], encoding: str | None) -> Shapes | None:

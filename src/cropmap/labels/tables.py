@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -116,12 +116,12 @@ def read_points(path: Path, encoding: str | None, grid: Grid) -> Shapes:
     x, y = map(table.numbers, in_degrees if len(in_degrees) == 2 else on_plane)
     points = np.where(np.isnan(x) | np.isnan(y), np.array(None), shapely.points(x, y))
     columns = {title: cells for title, cells in table.columns.items() if title not in (*in_degrees, *on_plane)}
-    as_degrees = Shapes(path.name, points, columns, _WGS84)
+    as_degrees = Shapes(path.name, points, columns, _WGS84, types=dict.fromkeys(columns, "object"))
     if len(in_degrees) == 2 and not grid.crs:
         raise CropmapError(f"{path.name} has longitude and latitude, but the image is not georeferenced.")
     if len(in_degrees) == 2 or (grid.crs and shapely.intersects(as_degrees.in_pixels(grid), grid.outline).any()):
         return as_degrees
-    return Shapes(path.name, points, columns, grid.crs)
+    return replace(as_degrees, crs=grid.crs)
 
 
 @dataclass(frozen=True)
@@ -159,12 +159,13 @@ def read_legend(path: Path, encoding: str | None) -> Renaming:
                 and "#"
                 + bytes(ImageColor.getrgb("#" * bool(re.fullmatch(r"[0-9a-fA-F]{6}", colour)) + colour)[:3]).hex()
             )
-            if not old or (value and not 1 <= int(value) <= 65535):
-                raise ValueError("it needs a class, and a value must be from 1 to 65535")
+            value = re.sub(r"[.,]0+$", "", value)
+            if not old or (value and not (value.isdecimal() and 1 <= int(value) <= 65535)):
+                raise ValueError("it needs a class, and a value must be a whole number from 1 to 65535")
             for known, key, given in zip(
                 found, (old, new or old, new or old), (new or old, colour, value), strict=True
             ):
-                if given and known.setdefault(key.casefold(), given) != given:
+                if given and key.casefold() != SKIP and known.setdefault(key.casefold(), given) != given:
                     raise ValueError(f"an earlier line says otherwise about '{key}'")
         except ValueError as error:
             raise CropmapError(f"Line {line} of {path.name} cannot be used: {error}.") from error

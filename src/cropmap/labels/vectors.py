@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import warnings
 import zipfile
 from collections.abc import Mapping
@@ -23,6 +24,8 @@ from cropmap.scene.grid import Grid, describe_extent
 # A path or a GeoDataFrame.
 ShapeSource = str | os.PathLike[str] | Any
 
+LABEL_NEXT = "label_next"
+"""The layer of our own review file in which users fill in classes."""
 MAX_SHAPES = 2_000_000
 _LARGEST_COUNTED_FILE = 2**26
 _UNICODE_FORMATS = (".gpkg", ".geojson", ".json", ".kml", ".kmz", ".fgb")
@@ -149,7 +152,7 @@ def _read_file(path: Path, layer: str | None, where: str | None, encoding: str |
         raise CropmapError(f"{path.name} has more than {MAX_SHAPES:,} shapes. Select those you need with --where.")
     tables = [dict(zip(meta["fields"], values, strict=True)) for meta, _, _, values in parts]
     names = dict.fromkeys(
-        name for table in tables for name in table if not (_is_kml(path) and name in _ATTRIBUTES_OF_KML)
+        name for table in tables for name in table if not (is_kml(path) and name in _ATTRIBUTES_OF_KML)
     )
     columns = {
         name: np.concatenate(
@@ -157,9 +160,9 @@ def _read_file(path: Path, layer: str | None, where: str | None, encoding: str |
         )
         for name in names
     }
-    if len(parts) > 1:
+    if is_kml(path):
         # In Google Earth, people sort their fields into a folder for each crop.
-        folders = _layers_to_read(path, layer, layer_option)
+        folders = [re.sub(r" \(#\d+\)$", "", name) for name in _layers_to_read(path, layer, layer_option)]
         columns["folder"] = np.repeat(np.array(folders, object), [len(part[2]) for part in parts])
     if path.suffix.lower() in (".geojson", ".json") and not where:
         _require_every_feature(path, len(geometries))
@@ -218,10 +221,12 @@ def _layers_to_read(path: Path, layer: str | None, option: str) -> list[str]:
         raise CropmapError(f"{path.name} holds no shapes. Save the labels as a GeoPackage, shapefile or GeoJSON.")
     if layer and layer in layers:
         return [layer]
-    if layer is None and (len(layers) == 1 or _is_kml(path)):
+    if layer is None and LABEL_NEXT in layers:
+        return [LABEL_NEXT]
+    if layer is None and (len(layers) == 1 or is_kml(path)):
         return layers
     raise CropmapError(f"{path.name} has the layers {listing(layers, 30)}. Choose one with {option}.")
 
 
-def _is_kml(path: Path) -> bool:
+def is_kml(path: Path) -> bool:
     return path.suffix.lower() in (".kml", ".kmz")

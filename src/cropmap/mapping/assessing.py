@@ -37,7 +37,12 @@ class Assessment:
 
 
 def is_our_sample(shapes: Shapes) -> bool:
-    return {STRATUM, STRATUM_SIZE, MAP_ID} <= {name.casefold() for name in shapes.columns}
+    titles = {name.casefold() for name in shapes.columns}
+    if titles & {STRATUM_SIZE, MAP_ID} and (lost := {STRATUM, STRATUM_SIZE, MAP_ID} - titles):
+        raise CropmapError(
+            f"{shapes.name} is from `cropmap sample` but has lost {listing(sorted(lost))}. Join it back by id."
+        )
+    return STRATUM_SIZE in titles
 
 
 def assess_by_pixels(mapped: ClassMap, labels: Labels, trained_on: Array, runner: Runner) -> Assessment:
@@ -74,6 +79,7 @@ def assess_by_sample(mapped: ClassMap, file: LabelFile, labels: Labels, design: 
     found, notes = mapped.classes_at(rows, cols), list(labels.notes)
     if design is None:
         keys, sizes, how = _recorded_design(mapped, file, found, notes)
+        keys = np.where(_repeats(rows, cols, labels, notes), "", keys)
     elif design == "stratified":
         keys = np.array([mapped.legend[position].name for position in found], object)
         sizes = {entry.name: size for entry, size in zip(mapped.legend, mapped.sizes, strict=True) if size}
@@ -88,7 +94,8 @@ def assess_by_sample(mapped: ClassMap, file: LabelFile, labels: Labels, design: 
     notes += [f"Left out {counted(int((found < 0).sum()), 'point')} where the map has no class."] * bool(
         (found < 0).any()
     )
-    if thin := [key for key in sizes if (keys[used] == key).sum() < 2]:
+    pixel = mapped.sizes.sum() / mapped.pixels.sum()
+    if thin := [key for key in sizes if (keys[used] == key).sum() < (1 if sizes[key] < 1.5 * pixel else 2)]:
         raise CropmapError(
             f"Every stratum needs two points with a class, but {listing(thin)} has fewer in {labels.name}."
         )
@@ -96,22 +103,31 @@ def assess_by_sample(mapped: ClassMap, file: LabelFile, labels: Labels, design: 
     strata = np.array([list(sizes).index(key) for key in keys[used]])
     sample = StratifiedSample(strata, np.array(list(sizes.values())), positions[labels.classes[used]], found[used])
     gaps = 1 - len(labels.classes) / len(file.shapes.geometries)
+    doubt = f"{gaps:.0%} of the points have no class. The estimates hold only if those are like the others."
     validation = Validation(
         method="probability sample",
         description=f"Estimated from {counted(len(strata), 'point')} of {labels.name}, {how}.",
-        caution=f"{gaps:.0%} of the points have no class. The estimates hold only if those are like the others."
-        if gaps > _WORRYING_GAPS
-        else _about(unknown),
+        caution=" ".join(filter(None, [_about(unknown), doubt * (gaps > _WORRYING_GAPS)])) or None,
     )
     accuracy = _accuracy(sample, mapped.legend, unknown, validation, mapped.pixels.sum())
     return Assessment(accuracy, [sample.area(n) for n in range(len(accuracy.classes))], notes)
+
+
+def _repeats(rows: Array, cols: Array, labels: Labels, notes: list[str]) -> Array:
+    """No pixel is drawn twice, so a second row of one is a copy."""
+    _, first, place_of = np.unique(np.column_stack([rows, cols]), return_index=True, return_inverse=True, axis=0)
+    if (labels.classes != labels.classes[first[place_of]]).any():
+        raise CropmapError(f"{labels.name} has the same point twice, with different classes. Keep one row of each id.")
+    if (repeats := first[place_of] != np.arange(len(rows))).any():
+        notes.append(f"Left out {counted(int(repeats.sum()), 'repeated point')}.")
+    return repeats
 
 
 def _recorded_design(
     mapped: ClassMap, file: LabelFile, found: Array, notes: list[str]
 ) -> tuple[Array, dict[str, float], str]:
     shapes = file.shapes
-    keys = np.array([class_name(key) for key in shapes.column(STRATUM, "the sample")], object)
+    keys = np.array([class_name(key).casefold() for key in shapes.column(STRATUM, "the sample")], object)
     recorded = shapes.column(STRATUM_SIZE, "the sample")
     try:
         sizes = {key: float(str(size).replace(",", ".")) for key, size in zip(keys, recorded, strict=True) if key}

@@ -1,12 +1,14 @@
 """Chips as labels: each counts once, copies are dropped, and those with a place on the map are split by it."""
 
 import hashlib
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pyproj
+import scipy
 import shapely
 
 from cropmap.arrays import Array
@@ -30,6 +32,7 @@ _PARTITIONS = {"train", "training", "test", "testing", "val", "valid", "validati
 _STEPS_PER_CHIP = 16
 _PATCHES_ACROSS_A_CHIP = 4
 _CHIPS_AT_ONCE = 64
+_TOUCHING = 0.97
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,7 @@ class LabelledChips:
         notes = [f"Left out {counted(loose, 'image')} of {folder.name} in no class's folder."] * bool(loose)
         return cls(folder.resolve().name, [str(folder / name) for name in inside], classes, notes)
 
-    def checked(self, reader: ChipReader, runner: Runner, trained_on: Sequence[bytes] = ()) -> "LabelledChips":
+    def checked(self, reader: ChipReader, runner: Runner, training: "LabelledChips | None" = None) -> "LabelledChips":
         """Reads every chip, and keeps one of each that has data and a single class."""
 
         def look(start: int) -> list[tuple[Grid, bytes]]:
@@ -76,7 +79,8 @@ class LabelledChips:
         batches = runner.map("Reading chips", look, range(0, len(self.paths), _CHIPS_AT_ONCE))
         grids, digests = zip(*(entry for batch in batches for entry in batch), strict=True)
         first: dict[bytes, int] = {}
-        disputed, known = set(), set(trained_on)
+        disputed, known = set(), set(training.digests if training else ())
+        overlaps = _overlapping(grids, training) if training else np.zeros(len(grids), bool)
         for number, digest in enumerate(digests):
             if self.classes[first.setdefault(digest, number)].casefold() != self.classes[number].casefold():
                 disputed.add(digest)
@@ -87,6 +91,7 @@ class LabelledChips:
                 "without data": not digest,
                 "that lie in the folders of several classes": digest in disputed,
                 "that are also training chips": digest in known,
+                "that overlap training chips": overlaps[number],
                 "that are exact copies of others": first[digest] != number,
             }
             if why := next((why for why, holds in reasons.items() if holds), None):
@@ -106,9 +111,9 @@ class LabelledChips:
     @property
     def metres(self) -> float | None:
         """The side of a usual chip on the ground."""
-        grids = self.grids[:: -(-len(self.grids) // 25)]
-        if not all(grid.crs for grid in self.grids):
+        if not (grids := [grid for grid in self.grids if grid.crs]):
             return None
+        grids = grids[:: -(-len(grids) // 25)]
         return float(np.median([np.prod(grid.pixel_size or 0) * grid.window.size for grid in grids]) ** 0.5)
 
     def as_labels(self, layout: Layout, first: int = 0) -> Labels:
@@ -118,8 +123,8 @@ class LabelledChips:
         return Labels(self.name, legend, shapely.points(cols + 0.5, rows + 0.5), classes, None, tuple(self.notes))
 
 
-def chip_side(chips: LabelledChips, recipes: Sequence[Recipe]) -> int:
-    return max(min(round(chips.side), *(recipe.chip_size for recipe in recipes)), 2)
+def chip_side(chips: LabelledChips, recipe: Recipe) -> int:
+    return max(min(round(chips.side), recipe.chip_size), 2)
 
 
 def fitted_to_chips(recipe: Recipe, side: int) -> Recipe:
@@ -147,7 +152,7 @@ class ChipTrial(Trial):
         samples = self.samples
         if not (by_place and (metres := chips.metres)):
             return replace(self, split=split_at_random(samples.classes, count, self.seed, "chips"))
-        rows, cols = (_places(chips.grids)[samples.fields] * _STEPS_PER_CHIP / metres).round().astype(int).T
+        rows, cols = (_places(chips.grids, metres)[samples.fields] * _STEPS_PER_CHIP).round().astype(int).T
         # Chips that overlap or touch are never on both sides.
         split = split_samples(replace(samples, rows=rows, cols=cols), None, count, _STEPS_PER_CHIP, self.seed)
         return replace(self, split=split and replace(split, unit="places", gap=0))
@@ -191,7 +196,24 @@ def chip_trial(
     return ChipTrial(**vars(replace(plain, parcels=chip_zones(scene, layout))), layout=layout)
 
 
-def _places(grids: Sequence[Grid]) -> Array:
+def _overlapping(grids: Sequence[Grid], training: LabelledChips) -> Array:
+    if not (metres := training.metres):
+        return np.zeros(len(grids), bool)
+    own, others = np.split(_places([*grids, *training.grids], metres), [len(grids)])
+    return scipy.spatial.KDTree(others).query(own, p=np.inf)[0] < _TOUCHING
+
+
+def _places(grids: Sequence[Grid], metres: float) -> Array:
+    """In chips. Those without georeferencing lie well apart, beside the others."""
+    placed = np.array([bool(grid.crs) for grid in grids])
+    places, count = np.empty((len(grids), 2)), int((~placed).sum())
+    places[placed] = _on_a_plane([grid for grid in grids if grid.crs]) / metres
+    lattice = np.divmod(np.random.default_rng(0).permutation(count), math.isqrt(count) + 1)
+    places[~placed] = places[placed].max(axis=0) + 4 * (1 + np.column_stack(lattice))
+    return places
+
+
+def _on_a_plane(grids: Sequence[Grid]) -> Array:
     """The chips' middles in metres on one plane, whatever their coordinate systems."""
     middles = np.array([grid.transform @ (grid.width / 2, grid.height / 2) for grid in grids])
     systems: dict[object, list[int]] = {}

@@ -20,7 +20,7 @@ from cropmap.mapping.areas import tally
 from cropmap.scene.finding import envi_data_file
 from cropmap.scene.grid import Grid, Window
 from cropmap.scene.piece import Layer, Piece
-from cropmap.scene.raster import open_dataset, quiet_about_georeferencing
+from cropmap.scene.raster import LOWEST_MEASUREMENT, open_dataset, quiet_about_georeferencing
 from cropmap.scene.scene import Scene
 from cropmap.tiles.plan import pixels_by_tile, tile_side
 from cropmap.tiles.runner import Runner
@@ -81,12 +81,14 @@ class ClassMap:
 
 
 @contextmanager
-def open_class_map(path: Path, runner: Runner, renaming: Renaming | None = None) -> Iterator[ClassMap]:
+def open_class_map(
+    path: Path, runner: Runner, nodata: float | str | None, renaming: Renaming | None = None
+) -> Iterator[ClassMap]:
     with quiet_about_georeferencing(), open_dataset(str(envi_data_file(path) or path)) as dataset:
         if dataset.count != 1:
             raise CropmapError(f"A map has one band of class numbers, but {path.name} has {dataset.count}.")
         names = category_names(dataset)
-        piece = _ClassPiece(dataset, names)
+        piece = _ClassPiece(dataset, [value for value, name in names.items() if is_unlabelled(name)] + _stated(nodata))
         scene = Scene(piece.grid, piece.names, (piece,))
 
         def survey(tile: Window) -> tuple[Array, Array, bytes]:
@@ -100,10 +102,16 @@ def open_class_map(path: Path, runner: Runner, renaming: Renaming | None = None)
         surveyed = list(runner.map("Reading the map", survey, tiles))
         values = np.unique(np.concatenate([present for present, _, _ in surveyed]))
         _require_classes(values, path)
+        if 0 in values and nodata is None and dataset.nodata is None and not names.get(0):
+            raise CropmapError(
+                f"Is 0 a class in {path.name}? Give --nodata none if it is, and --nodata 0 if it marks no class."
+            )
         if not len(values):
             raise CropmapError(f"{path.name} has no pixel with a class.")
         titles = {int(value): names.get(int(value)) or str(int(value)) for value in values}
-        titles |= {value: name for value, name in names.items() if value and name and not is_unlabelled(name)}
+        titles |= {
+            value: name for value, name in names.items() if (value or 0 in values) and name and not is_unlabelled(name)
+        }
         renaming = renaming or Renaming({}, {}, {})
         titles = {value: renaming.of(name) or name for value, name in titles.items()}
         colours = category_colours(dataset, titles) | renaming.colours
@@ -119,18 +127,23 @@ def open_class_map(path: Path, runner: Runner, renaming: Renaming | None = None)
         )
 
 
+def _stated(nodata: float | str | None) -> list[float]:
+    try:
+        return [] if nodata is None or str(nodata).casefold() == "none" else [float(nodata)]
+    except ValueError as error:
+        raise CropmapError(f"--nodata takes a number or none, not '{nodata}'.") from error
+
+
 def _require_classes(values: Array, path: Path) -> None:
     if len(values) > MAX_CLASSES or (values % 1).any() or (np.abs(values) >= 2**24).any():
         raise CropmapError(f"{path.name} is not a map of classes, whose numbers are whole and at most {MAX_CLASSES}.")
 
 
 class _ClassPiece(Piece):
-    def __init__(self, dataset: Any, names: dict[int, str]) -> None:
+    def __init__(self, dataset: Any, empty: Sequence[float]) -> None:
         super().__init__(Grid(dataset.crs or None, dataset.transform, *dataset.shape), ["class"])
         self._dataset, self._lock = dataset, threading.Lock()
-        self._empty = [value for value, name in names.items() if is_unlabelled(name)]
-        # Zero is a class only where the raster names it, or has another way to say "no class".
-        self._empty += [0] * (not names.get(0) and dataset.nodata is None)
+        self._empty = empty
 
     def layers_behind(self, name: str) -> list[Layer]:
         return []
@@ -143,4 +156,4 @@ class _ClassPiece(Piece):
             raise CropmapError(
                 f"{self._dataset.name} is damaged or incomplete. ({error.__cause__ or error})"
             ) from error
-        return np.where(np.isin(values, self._empty), np.nan, values)
+        return np.where(np.isin(values, self._empty) | (values <= LOWEST_MEASUREMENT), np.nan, values)

@@ -13,7 +13,6 @@ import safetensors.numpy
 from pydantic import ValidationError
 from safetensors import SafetensorError
 
-from cropmap.arrays import Array
 from cropmap.errors import CropmapError
 from cropmap.features.feature_set import DEFINITIONS_VERSION
 from cropmap.learners.base import Arrays, Workplace, check_arrays, prefixed, under
@@ -71,12 +70,6 @@ def load_model(path: Path, device: str = "auto") -> Model:
         return Model(
             manifest, classifiers, arrays[_ANCHORS], Familiarity.restore(under(_FAMILIAR, arrays), len(manifest.bands))
         )
-
-
-def read_anchors(path: Path) -> tuple[Manifest, Array]:
-    """Without building the classifiers."""
-    with _contents(path) as (manifest, arrays):
-        return manifest, arrays[_ANCHORS]
 
 
 @contextmanager

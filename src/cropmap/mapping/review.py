@@ -10,11 +10,13 @@ from affine import Affine
 from cropmap.arrays import Array
 from cropmap.features.context import window_sums
 from cropmap.labels.legend import Legend
+from cropmap.labels.vectors import LABEL_NEXT
 from cropmap.mapping.preview import Preview
 from cropmap.mapping.trial import Trial
 from cropmap.scene.grid import Grid, in_map_units
 from cropmap.tiles.vector_writer import VectorWriter, on_map
 
+TRAINED_ON = "trained_on"
 _PLACES = 60
 # Every so many places, one goes to ground that is unlike all the labels.
 _UNFAMILIAR_TURN = 5
@@ -49,7 +51,8 @@ def write_doubtful_labels(
 
 
 def write_places_to_label(path: Path, grid: Grid, preview: Preview, legend: Legend, labelled: Array) -> None:
-    """`labelled` holds the shapes, in pixels, that need no further label."""
+    """`labelled` holds the shapes, in pixels, that the model learnt from. A point of each is kept for `assess`."""
+    labelled = labelled[shapely.intersects(labelled, grid.outline)]
     rows, cols, strange = _places(preview, shapely.STRtree(labelled))
     names = {entry.value: entry.name for entry in legend}
     columns = {
@@ -59,7 +62,11 @@ def write_places_to_label(path: Path, grid: Grid, preview: Preview, legend: Lege
         "confidence": preview.confidence[rows, cols].astype(np.int32),
         "reason": np.where(strange, "unlike the labels", "uncertain").astype(object),
     }
-    writer = VectorWriter(path, "label_next", grid.crs, "Point")
+    if len(labelled):
+        writer = VectorWriter(path, TRAINED_ON, grid.crs, "Point")
+        writer.add(on_map(shapely.point_on_surface(labelled), grid), {"id": np.arange(1, len(labelled) + 1)})
+        writer.flush()
+    writer = VectorWriter(path, LABEL_NEXT, grid.crs, "Point")
     writer.add(on_map(shapely.points(cols * preview.step + 0.5, rows * preview.step + 0.5), grid), columns)
     writer.flush()
 

@@ -55,7 +55,7 @@ def score_folds(trial: Trial, rows: Array, probabilities: Array, folds: int, pro
     reference, validation = replace(tested, classes=trial.trained[tested.classes]), describe_split(trial, folds)
     groups = trial.groups[rows]
     accuracy = accuracy_of(reference, mapped, groups, legend, [], validation)
-    if proportions:
+    if proportions and len(rows):
         labelled = np.bincount(tested.classes, tested.weights, len(proportions.shares))
         factors = (
             proportions.shares / np.maximum(labelled, 1e-9) * labelled.sum() / proportions.shares[labelled > 0].sum()
@@ -92,8 +92,13 @@ def describe_split(trial: Trial, folds: int) -> Validation:
         groups=split.groups,
         gap_pixels=split.gap,
         position_kappa=split.position_kappa,
-        caution=_caution(split, trial.samples),
+        caution=" ".join(filter(None, [_untested(trial, rows), _caution(split, trial.samples)])) or None,
     )
+
+
+def _untested(trial: Trial, rows: Array) -> str | None:
+    names = [name for position, name in enumerate(trial.names) if position not in trial.samples.classes[rows]]
+    return f"No label of {listing(names)} could be tested, so the figures leave it out." if names else None
 
 
 def _caution(split: Split, tested: Samples) -> str | None:

@@ -16,6 +16,8 @@ from cropmap.recipes.recipe import Named, Recipe
 from cropmap.settings import Settings
 
 AUTO = "auto"
+SWAPS = ("learner", "kind", "head")
+"""These replace a whole table, and so come before the settings inside it."""
 _ON_CHIPS = "rsmpa"
 _SHORTCUTS = {"features": "features", "segment_scale": "scale", "object_size": "object_size"}
 _TIMM, _PLAIN_NETWORK = "timm:", "patch-net"
@@ -52,6 +54,8 @@ def load_method(method: Method, **options: Unpack[RecipeOptions]) -> AnyRecipe:
                 f"The method '{recipe.name}' does not segment the image, so it has no use for a scale, object size or "
                 "shape. Choose --method obia-rf, or --method forest --set pool=true."
             )
+        if "space" in (options.get("settings") or {}) and part.tuning.tuner == "none":
+            raise CropmapError("A space needs a search. Add --set tuner=marine-predators or --set tuner=random.")
         try:
             part.tuning.check(part.learner)
         except ValueError as error:
@@ -115,9 +119,11 @@ def _paths_to(recipe: Named, key: str) -> list[str]:
     return [key] if key in recipe.paths else [path for path in recipe.paths if path.endswith(f".{key}")]
 
 
-def with_changes(recipe: Changed, changes: Mapping[str, Any]) -> Changed:
+def with_changes(recipe: Changed, changes: Mapping[str, Any], where_present: bool = False) -> Changed:
     """A key is a full path such as learner.trees, or its end. On a blend it reaches every member that has it."""
-    for key, value in sorted(changes.items(), key=lambda change: change[0] not in ("learner", "head")):
+    for key, value in sorted(changes.items(), key=lambda change: change[0] not in SWAPS):
+        if where_present and not has_setting(recipe, key):
+            continue
         try:
             if (changed := _changed(recipe, key, value)) is None:
                 raise CropmapError(
@@ -133,6 +139,8 @@ def with_changes(recipe: Changed, changes: Mapping[str, Any]) -> Changed:
 def _changed(recipe: Changed, key: str, value: Any) -> Changed | None:
     matches = _paths_to(recipe, key)
     if not matches and isinstance(recipe, Blend):
+        if key in (*SWAPS, "tuner", "space"):
+            raise ValueError(f"'{recipe.name}' blends several learners, so choose one method with --method")
         members = [_changed(member, key, value) for member in recipe.members]
         kept = [(new or old).model_dump() for new, old in zip(members, recipe.members, strict=True)]
         return recipe.changed({"members": kept}) if any(members) else None

@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 
 from cropmap.errors import CropmapError, listing
 from cropmap.recipes.blend import AnyRecipe
-from cropmap.recipes.loading import checked, has_setting, load_for_chips, load_method, read_toml, with_changes
+from cropmap.recipes.loading import SWAPS, checked, has_setting, load_for_chips, load_method, read_toml, with_changes
 from cropmap.recipes.recipe import Named
 from cropmap.settings import Settings
 
@@ -46,9 +46,16 @@ class Study(Named):
     variants: tuple[Variant, ...] = Field(min_length=1, max_length=MAX_VARIANTS)
 
     @model_validator(mode="after")
-    def _names_differ(self) -> Self:
-        if len({variant.file_name for variant in self.variants}) < len(self.variants):
-            raise ValueError("each variant needs a name of its own, in its letters and digits")
+    def _variants_fit(self) -> Self:
+        names: dict[str, str] = {}
+        for variant in self.variants:
+            if variant.file_name in names:
+                raise ValueError(
+                    f"'{names[variant.file_name]}' and '{variant.name}' must differ in their letters or digits"
+                )
+            names[variant.file_name] = variant.name
+            if {"folds", "tested_folds"} & {*variant.settings, *self.settings}:
+                raise ValueError("the variants share one split, so set folds and test_share at the top of the study")
         return self
 
     @property
@@ -58,7 +65,11 @@ class Study(Named):
     def folds_held_out(self, variant: Variant) -> int:
         """How many folds are tested as one; 0 for each in turn."""
         share = self.test_share if variant.test_share is None else variant.test_share
-        return max(round(share * self.folds), 1) if share else 0
+        if abs(share * self.folds - (count := round(share * self.folds))) > 0.05:
+            raise CropmapError(
+                f"A test_share of {share:g} is no whole number of the {self.folds} folds. Change one of them."
+            )
+        return count
 
     def recipes(self, changes: Mapping[str, Any], quick: bool, chips: bool) -> dict[str, AnyRecipe | CropmapError]:
         """Each variant's recipe, or why it has none. The user's `changes` come last."""
@@ -66,15 +77,22 @@ class Study(Named):
         load, shared = load_for_chips if chips else load_method, self.settings | (self.quick_settings if quick else {})
         for variant in self.variants:
             try:
-                recipe = load(variant.method or self.method, quick=quick)
-                recipe = with_changes(recipe, {k: v for k, v in shared.items() if has_setting(recipe, k)})
-                recipe = with_changes(recipe, variant.settings)
-                own = {key: value for key, value in changes.items() if has_setting(recipe, key)}
-                found[variant.name] = load_method(recipe, settings=own | {"name": variant.name})
+                swaps = {key: value for key, value in variant.settings.items() if key in SWAPS}
+                recipe = with_changes(load(variant.method or self.method, quick=quick), swaps)
+                recipe = with_changes(with_changes(recipe, shared, where_present=True), variant.settings)
+                found[variant.name] = load_method(
+                    with_changes(recipe, changes, where_present=True), settings={"name": variant.name}
+                )
             except CropmapError as error:
                 found[variant.name] = error
         usable = [recipe for recipe in found.values() if not isinstance(recipe, CropmapError)]
-        if usable and (idle := [key for key in changes if not any(has_setting(recipe, key) for recipe in usable)]):
+        if usable and (
+            idle := [
+                key
+                for key in (*changes, *(self.settings if len(usable) == len(self.variants) else ()))
+                if not any(has_setting(recipe, key) for recipe in usable)
+            ]
+        ):
             raise CropmapError(f"No variant of the study '{self.name}' has the setting {listing(idle)}.")
         return found
 

@@ -68,6 +68,8 @@ def assemble(
     bands = tuple(sorted(bands, key=lambda band: order.get(vocabulary.split(band)[1], len(order))))
     pieces += [GradientPiece(piece) for piece in holders.get(vocabulary.ELEVATION, ()) if grid.crs]
     notes = [*dict.fromkeys(named.source.note for named in rasters if named.source.note), *_notes(files, season)]
+    if (used := grid.window.size / min(files, key=_fineness).grid.window.size) < 0.9:
+        notes.append(f"Only {used:.0%} of the imagery is used, since not every band reaches the rest.")
     codes = {code: name for named in rasters if named.sensor for code, name in named.sensor.codes.items()}
     return Scene(grid, bands, tuple(pieces), tuple(notes), season, tuple(unsure), codes)
 

@@ -12,6 +12,7 @@ import numpy as np
 import rasterio
 from affine import Affine
 from PIL import Image
+from rasterio.enums import MaskFlags
 from rasterio.errors import RasterioError
 
 from cropmap.arrays import Array
@@ -20,13 +21,14 @@ from cropmap.scene.bands import natural_key
 from cropmap.scene.grid import Grid, Window
 from cropmap.scene.opening import SceneOptions, open_scene
 from cropmap.scene.piece import Layer, Piece
-from cropmap.scene.raster import open_image
+from cropmap.scene.raster import is_missing, open_image, quiet_about_georeferencing
 from cropmap.scene.scene import Scene
 
 MAX_CHIPS = 5_000_000
 MAX_CHIP_SIDE = 8192
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".jp2", ".bmp", ".webp")
 _DEEPEST_FOLDER = 8
+_CHIPS_PEEKED_AT = 9
 # GDAL would list the whole folder for each chip that it opens, and read past the end of a cut JPEG.
 _FOR_CHIPS = {"GDAL_DISABLE_READDIR_ON_OPEN": "TRUE", "GDAL_ERROR_ON_LIBJPEG_WARNING": "TRUE"}
 _VALUES_AT_ONCE = 2**21
@@ -61,7 +63,7 @@ class ChipReader:
     def __init__(self, first: str, options: SceneOptions, stack: ExitStack) -> None:
         self._options, self._first, self._lock = options, first, threading.Lock()
         self.example = stack.enter_context(open_scene(first, **options))
-        self._kinds: dict[tuple[Any, ...], tuple[list[Layer], int | None]] = {}
+        self._kinds: dict[tuple[Any, ...], list[Layer]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_lock": None}
@@ -74,8 +76,10 @@ class ChipReader:
             with rasterio.Env(**_FOR_CHIPS), open_image(path) as file:
                 if max(file.shape) > MAX_CHIP_SIDE:
                     raise CropmapError(f"{path} is wider than {MAX_CHIP_SIDE:,} pixels, which is the limit for a chip.")
-                kind = file.dtypes, file.descriptions, file.colorinterp, file.scales, file.offsets
-                stored, nodata, grid = file.read(), file.nodata, Grid(file.crs or None, file.transform, *file.shape)
+                masked = file.mask_flag_enums[0] == [MaskFlags.per_dataset]
+                kind = file.dtypes, file.descriptions, file.colorinterp, file.scales, file.offsets, str(file.nodata)
+                stored, grid = file.read(), Grid(file.crs or None, file.transform, *file.shape)
+                missing = file.read_masks(1) == 0 if masked else np.zeros(file.shape, bool)
         except RasterioError as error:
             raise CropmapError(
                 f"The chip {path} is damaged. Replace or remove it. ({error.__cause__ or error})"
@@ -83,17 +87,17 @@ class ChipReader:
         with self._lock:
             if kind not in self._kinds:
                 self._kinds[kind] = self._layers_of(path)
-        layers, alpha = self._kinds[kind]
-        values = np.stack([layer.calibration.apply(stored[layer.index].astype(np.float32)) for layer in layers])
-        missing = ~np.isfinite(values).all(axis=0)
-        if nodata is not None:
-            missing |= (stored[[layer.index for layer in layers]] == nodata).all(axis=0)
-        if alpha is not None:
-            missing |= stored[alpha] == 0
+        raster = (layers := self._kinds[kind])[0].raster
+        with np.errstate(over="ignore"):
+            values = np.stack([layer.calibration.apply(stored[layer.index].astype(np.float32)) for layer in layers])
+        absent = np.array([is_missing(stored[layer.index], raster.nodata[layer.index]) for layer in layers])
+        missing |= (absent.all if raster.is_missing_jointly else absent.any)(axis=0) | np.isnan(values).any(axis=0)
+        if raster.alpha is not None:
+            missing |= stored[raster.alpha] == 0
         values[:, missing] = np.nan
         return Chip(values, grid)
 
-    def _layers_of(self, path: str) -> tuple[list[Layer], int | None]:
+    def _layers_of(self, path: str) -> list[Layer]:
         bands = self.example.bands
         with open_scene(path, **self._options) as scene:
             raster, model = scene.rasters[0], self.example.rasters[0]
@@ -112,13 +116,25 @@ class ChipReader:
                     f"The chip {path} holds {raster.dtype} values, but {self._first} holds {model.dtype}. "
                     "Export all chips on the same scale."
                 )
-            return [scene.layers(scene.bands[0] if grey else band)[0] for band in bands], raster.alpha
+            return [scene.layers(scene.bands[0] if grey else band)[0] for band in bands]
 
 
 @contextmanager
-def chip_reader(first: str, **options: Unpack[SceneOptions]) -> Iterator[ChipReader]:
+def chip_reader(paths: Sequence[str], **options: Unpack[SceneOptions]) -> Iterator[ChipReader]:
+    # The first chip may be one of the few that were saved as grey.
+    counts = [count for count, *_ in peek(paths[:_CHIPS_PEEKED_AT])]
+    first = next((path for path, count in zip(paths, counts, strict=False) if count > 2), paths[0])
     with ExitStack() as stack:
         yield ChipReader(first, options, stack)
+
+
+def peek(paths: Sequence[str]) -> list[tuple[int, int, bool]]:
+    """For a few of the files: their bands, their shorter side, and whether they are georeferenced."""
+    found = []
+    for path in paths[:: -(-len(paths) // _CHIPS_PEEKED_AT)]:
+        with quiet_about_georeferencing(), rasterio.Env(**_FOR_CHIPS), open_image(path) as file:
+            found.append((file.count, min(file.shape), bool(file.crs)))
+    return found
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ _PROJECTS = {
         ["3_dsm_ortho/1_dsm/*_dsm.tif"],
     ),
     "DJI Terra": (["map/result_*.tif", "map/result.tif"], ["map/dsm.tif"]),
+    "Pix4Dfields": (["*Orthomosaic.data.tif"], ["*Surface model.data.tif", "*DSM.data.tif"]),
 }
 _INDEX_WORDS = {
     *[
@@ -43,13 +44,14 @@ _INDEX_WORDS = {
     ],
     *["hillshade", "gsddsm", "render", "thumbnail", "preview"],
 }
+_MOSAICS = ("multispectral", "photograph")
 _FRAME = re.compile(r"(DJI|IMG)_\d{4}.*", re.IGNORECASE)
 
 
 def project_files(folder: Path) -> list[Path]:
     """The mosaics and surface model in a program's own folders; none where this is no such project."""
     for surveys, surfaces in _PROJECTS.values():
-        if found := next(filter(None, (sorted(folder.glob(pattern)) for pattern in surveys)), None):
+        if found := next(filter(None, (_surveys(folder, pattern) for pattern in surveys)), None):
             # Pix4Dmapper can write each band twice, with and without transparency.
             found = [
                 path
@@ -60,21 +62,43 @@ def project_files(folder: Path) -> list[Path]:
     return []
 
 
+def _surveys(folder: Path, pattern: str) -> list[Path]:
+    """Of the files that are told apart by their last word, only bands and whole mosaics."""
+    found = sorted(folder.glob(pattern))
+    by_band = [path for path in found if bands.wavelength(bands.named_in(path.stem) or "") or "group" in path.stem]
+    return by_band if pattern.endswith("_*.tif") else found
+
+
 def without_by_products(sources: Sequence[Source]) -> list[Source]:
-    """Leaves out index maps and renderings that lie beside the bands which they were made from."""
-    words = {id(own): set(bands.words_of(Path(own.image).stem)) for own in sources}
-    named = {id(own): bands.named_in(Path(own.image).stem) for own in sources}
-    kept = [own for own in sources if bands.wavelength(named[id(own)] or "") or not _is_index_map(own, words[id(own)])]
-    if not any(named[id(own)] not in bands.HEIGHTS for own in kept):
-        return list(sources)
-    unnamed = {id(own): _kind(own) for own in kept if not named[id(own)]}
-    if {"red", "green"} <= set(named.values()) or "multispectral" in unnamed.values():
-        kept = [own for own in kept if unnamed.get(id(own)) != "photograph"]
-    if bands.SURFACE in named.values():
-        kept = [own for own in kept if "dtm" not in words[id(own)]]
-    kept_names = {Path(own.image).name for own in kept}
-    if dropped := [name for own in sources if (name := Path(own.image).name) not in kept_names]:
-        kept[0] = replace(kept[0], note=f"Left out {listing(dropped)}: made from the other images. Name one to use it.")
+    """Leaves out what lies beside the bands and was made from them: index maps, renderings and previews."""
+    stems = {own.image: Path(own.image).stem for own in sources}
+    # A word that every file has is the project's name, which may well be "NDVI trial".
+    shared = set.intersection(*(set(bands.words_of(stem)) for stem in stems.values()))
+    words = {image: set(bands.words_of(stem)) - shared for image, stem in stems.items()}
+    indices = {image for image in stems if words[image] & _INDEX_WORDS}
+    named = {image: None if image in indices else bands.named_in(stem) for image, stem in stems.items()}
+    kinds = {image: _kind(image) for image in stems if not named[image]}
+    optical = {image for image in stems if bands.wavelength(named[image] or "") or kinds.get(image) in _MOSAICS}
+    surfaces = [own for own in sources if named[own.image] == bands.SURFACE]
+    multispectral = {own.day for own in sources if named[own.image] == "red" or kinds.get(own.image) == "multispectral"}
+
+    def is_by_product(own: Source) -> bool:
+        kind = kinds.get(own.image)
+        return (
+            (own.image in indices and kind != "multispectral" and bool(optical - indices))
+            or (kind == "photograph" and bool(multispectral) and (own.day in multispectral or not own.day))
+            or (kind == "picture" and any(kinds.get(image) != "picture" for image in optical))
+            or (bool(surfaces) and "dtm" in words[own.image])
+            # The surfaces of several days would contradict each other.
+            or (own in surfaces and len({other.day for other in surfaces}) > 1)
+        )
+
+    kept = [own for own in sources if not is_by_product(own)]
+    if dropped := [Path(own.image).name for own in sources if own not in kept]:
+        kept[:1] = [
+            replace(own, note=f"Left out {listing(dropped)}, as no part of the survey. Name one to use it.")
+            for own in kept[:1]
+        ]
     return kept
 
 
@@ -95,14 +119,10 @@ def refuse_raw_frames(sources: Sequence[Source]) -> None:
                 )
 
 
-def _is_index_map(source: Source, words: set[str]) -> bool:
-    """A mosaic may well be named after the index that it was flown for."""
-    return bool(words & _INDEX_WORDS) and _kind(source) != "multispectral"
-
-
-def _kind(source: Source) -> str:
-    with quiet_about_georeferencing(), open_image(source.image) as file:
-        if file.dtypes[0] == "uint8" and file.count in (3, 4):
-            described = [bands.normalise(text or "") for text in file.descriptions]
-            return "multispectral" if {"nir", "rededge"} & set(described) else "photograph"
-        return "multispectral" if file.count >= 4 else "other"
+def _kind(path: str) -> str:
+    with quiet_about_georeferencing(), open_image(path) as file:
+        if file.dtypes[0] != "uint8" or file.count not in (3, 4):
+            return "multispectral" if file.count >= 4 else "other"
+        if {"nir", "rededge"} & {bands.normalise(text or "") for text in file.descriptions}:
+            return "multispectral"
+        return "photograph" if file.crs else "picture"

@@ -35,6 +35,7 @@ RASTER_SUFFIXES = (
 )
 MAX_FILES = 20_000
 _DEEPEST_FOLDER = 3
+_OUR_RASTERS = ("map.tif", "confidence.tif", "familiar.tif", "segments.tif")
 _MOST_FILES_OF_A_SURVEY = 100
 # These see the air rather than the ground, and the panchromatic band would set a finer grid for all the others.
 _NOT_FOR_MAPPING = ("coastal", "watervapour", "cirrus", "pan")
@@ -117,14 +118,16 @@ class _Finder:
         # An item's folder also holds its thumbnail and other assets, which it has had its say on.
         itemised = any(Path(source.image).parent == folder for source in sources if source.name)
         landsat = tuple(found[1] for path in paths if (found := products.LANDSAT_METADATA.fullmatch(path.name)))
-        plain = []
+        plain, holds_a_run = [], (folder / "report.html").exists()
         for path in paths:
             if path.is_dir():
                 # Only dated images are taken from below, so that a project's other folders do no harm.
                 if depth < _DEEPEST_FOLDER and not (path / "report.html").exists():
                     sources += [source for source in self._in_folder(path, depth + 1) if source.day]
             elif (path.suffix.lower() in RASTER_SUFFIXES or path == envi_data_file(path)) and not (
-                _BY_PRODUCT.search(path.stem) or path.name.startswith(landsat)
+                _BY_PRODUCT.search(path.stem)
+                or path.name.startswith(landsat)
+                or (holds_a_run and path.name in _OUR_RASTERS)
             ):
                 source = self._file(path, dated_by_folder=depth > 0 or not sources)
                 plain += [source] if not itemised or bands.named_in(path.stem) == bands.ELEVATION else []
@@ -137,7 +140,7 @@ class _Finder:
             sources = [
                 own if own.day else replace(own, day=day, name=f"{folder.name}/{Path(own.image).name}") for own in flown
             ]
-        if len({own.day for own in sources} - {None}) > 1 or not 1 < len(sources) <= _MOST_FILES_OF_A_SURVEY:
+        if not 1 < len(sources) <= _MOST_FILES_OF_A_SURVEY:
             return sources
         return drones.without_by_products(sources)
 

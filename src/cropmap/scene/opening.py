@@ -45,13 +45,24 @@ class SceneOptions(TypedDict, total=False):
 
 @contextmanager
 def open_scene(
-    images: Images, season: Season | None = None, memory: int | None = None, **options: Unpack[SceneOptions]
+    images: Images,
+    season: Season | None = None,
+    memory: int | None = None,
+    labels: Sequence[Path] = (),
+    **options: Unpack[SceneOptions],
 ) -> Iterator[Scene]:
-    """`season` is a model's, to which the dates are matched. `memory` is the run's limit in bytes."""
+    """`season` is a model's, to which the dates are matched. `memory` is the run's limit in bytes.
+
+    `labels` may lie in a folder of images, and must never become a band.
+    """
     given, sensor, composite = options.get("bands"), options.get("sensor"), options.get("composite")
     if composite not in (None, *COMPOSITES):
         raise CropmapError(f"--composite must be one of {listing(COMPOSITES)}, not '{composite}'.")
     sources = find_sources(images)
+    if labels and not (
+        sources := [own for own in sources if not (isinstance(own.image, str) and Path(own.image).resolve() in labels)]
+    ):
+        raise CropmapError("The labels were also given as the image. Name the imagery first.")
     refuse_raw_frames(sources)
     if (dem := options.get("dem")) is not None:
         terrain = [replace(source, band=vocabulary.ELEVATION, day=None) for source in find_sources(dem)]

@@ -25,7 +25,7 @@ from cropmap.scene.source import Source
 _PROBE_SIDE = 384
 # Where there are many files, each one's probe must be small.
 _SMALL_PROBE_SIDE = 96
-_LOWEST_MEASUREMENT = -9998.0
+LOWEST_MEASUREMENT = -9998.0
 _HIGHEST_MEASUREMENT = 1e30
 
 
@@ -45,6 +45,14 @@ def open_image(path: str) -> rasterio.DatasetReader:
         return dataset
     dataset.close()
     return open_dataset(f"vrt://{path}?expand=rgba")
+
+
+def is_missing(stored: Array, nodata: float | None) -> Array:
+    missing = np.zeros(stored.shape, bool) if nodata is None else stored == stored.dtype.type(nodata)
+    if stored.dtype.kind != "u":
+        # Fill values such as -9999 and -3.4e38 often lose their tag on export.
+        missing |= ~((stored > LOWEST_MEASUREMENT) & (stored < _HIGHEST_MEASUREMENT))
+    return missing
 
 
 def quiet_about_georeferencing() -> AbstractContextManager[object]:
@@ -85,7 +93,7 @@ class Raster:
         self.descriptions = [text or "" for text in dataset.descriptions]
         self.stated_sensor: str | None = dataset.tags().get("SENSOR")
         self.labels = [_label(dataset, index) for index in dataset.indexes]
-        self._nodata = [value if self._can_hold(value) else source.nodata for value in dataset.nodatavals]
+        self.nodata = [value if self._can_hold(value) else source.nodata for value in dataset.nodatavals]
         self._has_mask = dataset.mask_flag_enums[0] == [MaskFlags.per_dataset]
         self._has_overviews = bool(dataset.overviews(1))
         self.in_strips = dataset.block_shapes[0][1] == dataset.width
@@ -138,18 +146,22 @@ class Raster:
 
     @property
     def marks_missing_data(self) -> bool:
-        return self._has_mask or self.alpha is not None or any(value is not None for value in self._nodata)
+        return self._has_mask or self.alpha is not None or any(value is not None for value in self.nodata)
+
+    @property
+    def is_missing_jointly(self) -> bool:
+        """In a photograph one channel may be black or saturated; the pixel is missing only when all of them are."""
+        return self.dtype == np.uint8 and 1 < self.count <= 4 and self.nodata[0] is not None
 
     def read(self, window: Window, indexes: Sequence[int], shape: tuple[int, int] | None = None) -> Array:
         """Stored values as float32, NaN where there are none. The window must lie inside the raster."""
         alpha = [] if self.alpha is None else [self.alpha]
-        # In a photograph one channel may be black or saturated; the pixel is missing only when all of them are.
-        jointly = self.dtype == np.uint8 and 1 < self.count <= 4 and self._nodata[0] is not None
+        jointly = self.is_missing_jointly
         wanted = self.data_bands if jointly else list(indexes)
         stored = self._read_stored(window, wanted + alpha, shape)
         with np.errstate(over="ignore"):
             values = stored[: len(wanted)].astype(np.float32)
-        absent = [self._is_missing(layer, index) for layer, index in zip(stored, wanted, strict=False)]
+        absent = [is_missing(layer, self.nodata[index]) for layer, index in zip(stored, wanted, strict=False)]
         if jointly:
             values = values[[wanted.index(index) for index in indexes]]
             np.copyto(values, np.nan, where=np.logical_and.reduce(absent))
@@ -203,14 +215,6 @@ class Raster:
                 window=window.for_rasterio(),
                 out_shape=(len(indexes), *(shape or window.shape)),
             )
-
-    def _is_missing(self, stored: Array, index: int) -> Array:
-        nodata = self._nodata[index]
-        missing = np.zeros(stored.shape, bool) if nodata is None else stored == stored.dtype.type(nodata)
-        if self.dtype.kind != "u":
-            # Fill values such as -9999 and -3.4e38 often lose their tag on export.
-            missing |= ~((stored > _LOWEST_MEASUREMENT) & (stored < _HIGHEST_MEASUREMENT))
-        return missing
 
     def _can_hold(self, value: float | None) -> bool:
         if value is None or self.dtype.kind == "f":

@@ -22,6 +22,7 @@ Columns = dict[str, Array]
 # SQLite's limit, less the id and the shape.
 MAX_COLUMNS = 1998
 _ROWS_AT_ONCE = 50_000
+_OURS = {"DESCRIPTION": "Made by cropmap"}
 
 
 class VectorWriter:
@@ -66,11 +67,26 @@ class VectorWriter:
                     append=self._started,
                     # Older QGIS warns about any later version.
                     dataset_options={"VERSION": "1.2"},
-                    layer_options=own_names,
+                    layer_options=own_names | _OURS,
                 )
         except (DataSourceError, DataLayerError) as error:
             raise CropmapError(f"{self._path.name} cannot be written: {error}") from error
         self._pending, self._started = [], True
+
+
+def is_ours(path: Path) -> bool:
+    try:
+        return _OURS.items() <= (pyogrio.read_info(path, layer=0)["layer_metadata"] or {}).items()
+    except (DataSourceError, DataLayerError):
+        return False
+
+
+def is_filled_in(path: Path, layer: str) -> bool:
+    """Whether the user has typed classes into a layer that we left empty."""
+    try:
+        return bool(len(pyogrio.raw.read(path, layer=layer, where="class <> ''", max_features=1)[2]))
+    except (DataSourceError, DataLayerError, ValueError):
+        return False
 
 
 def on_map(geometries: Array, grid: Grid) -> Array:

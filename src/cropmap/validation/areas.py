@@ -27,7 +27,7 @@ class Estimate:
 @dataclass(frozen=True)
 class StratifiedSample:
     strata: Array
-    """Each point's, counted from 0. Every stratum has at least two points."""
+    """Each point's, counted from 0. Every stratum has at least two points, or is a single pixel."""
     sizes: Array
     """Each stratum's area."""
     reference: Array
@@ -60,7 +60,11 @@ class StratifiedSample:
     def _margin(self, values: Array) -> float:
         counts = np.bincount(self.strata)
         deviations = values - (np.bincount(self.strata, values) / counts)[self.strata]
-        return _Z * float(self.sizes**2 @ (np.bincount(self.strata, deviations**2) / (counts - 1) / counts)) ** 0.5
+        return (
+            _Z
+            * float(self.sizes**2 @ (np.bincount(self.strata, deviations**2) / np.maximum(counts - 1, 1) / counts))
+            ** 0.5
+        )
 
 
 def points_for(shares: Array, users_accuracies: Array, margin: float) -> int:

@@ -6,22 +6,23 @@ from pathlib import Path
 from typing import Unpack, get_args
 
 import numpy as np
+import pyogrio
 import shapely
 
 from cropmap.arrays import Array
 from cropmap.errors import CropmapError, listing
 from cropmap.labels.labels import LabelSource, joined
 from cropmap.labels.tables import read_legend
+from cropmap.labels.vectors import read_shapes
 from cropmap.mapping.areas import ClassArea, write_areas
 from cropmap.mapping.assessing import Assessment, Design, assess_by_pixels, assess_by_sample, is_our_sample
 from cropmap.mapping.class_map import ClassMap, open_class_map
-from cropmap.mapping.held_out_parcels import anchor_points
-from cropmap.mapping.model_file import read_anchors
+from cropmap.mapping.review import TRAINED_ON
 from cropmap.report.page import write_assessment_report
 from cropmap.workflows.imagery import input_files, label_files_on
 from cropmap.workflows.options import AssessOptions, refuse_unknown, running
 from cropmap.workflows.results import AssessResult
-from cropmap.workflows.run_folder import ACCURACY, AREAS, MAP, MODEL, REPORT, Folder, file_in, run_folder
+from cropmap.workflows.run_folder import ACCURACY, AREAS, MAP, MODEL, REPORT, REVIEW, Folder, file_in, run_folder
 
 
 def assess(
@@ -32,11 +33,12 @@ def assess(
     source, folder, design = file_in(run, MAP), Path(out), options.get("design")
     if design not in (None, *get_args(Design)):
         raise CropmapError(f"--design must be one of {listing(get_args(Design))}, not '{design}'.")
+    if any((folder / name).exists() for name in (MAP, MODEL)):
+        raise CropmapError(f"{folder} holds a run, whose report and areas would be replaced. Choose another output.")
+    legend = read_legend(Path(own), options.get("encoding")) if (own := options.get("legend")) else None
     with (
         running(options) as runner,
-        open_class_map(
-            source, runner, read_legend(Path(own), options.get("encoding")) if (own := options.get("legend")) else None
-        ) as mapped,
+        open_class_map(source, runner, options.get("nodata"), legend) as mapped,
         run_folder(
             out,
             options.get("overwrite", False),
@@ -47,6 +49,10 @@ def assess(
         files = label_files_on(mapped.scene, labels, options)
         fields = joined(files)
         if design or any(is_our_sample(file.shapes) for file in files):
+            if options.get("where") or (legend and "" in map(legend.of, legend.names)):
+                raise CropmapError(
+                    "Leaving out points of a random sample would bias it. Drop --where, and the legend's skip."
+                )
             if len(files) > 1:
                 raise CropmapError("A random sample must be one file. Merge its parts first.")
             assessment = assess_by_sample(mapped, files[0], fields, None if is_our_sample(files[0].shapes) else design)
@@ -62,11 +68,10 @@ def assess(
 
 
 def _trained_on(mapped: ClassMap, source: Path) -> Array:
-    """Only `classify` leaves its model beside the map."""
-    if source.name != MAP or not source.with_name(MODEL).exists():
+    review = source.with_name(REVIEW)
+    if source.name != MAP or not review.exists() or TRAINED_ON not in pyogrio.list_layers(review)[:, 0]:
         return shapely.points(np.zeros((0, 2)))
-    manifest, anchors = read_anchors(source.with_name(MODEL))
-    return anchor_points(anchors, next(iter(manifest.imagery.places.values())), mapped.scene.grid)
+    return read_shapes(review, TRAINED_ON).in_pixels(mapped.scene.grid)
 
 
 def _areas(mapped: ClassMap, assessment: Assessment) -> tuple[ClassArea, ...]:

@@ -30,9 +30,8 @@ from cropmap.mapping.model import ChipSize, Model
 from cropmap.mapping.scoring import Tested, accuracy_of
 from cropmap.recipes.recipe import Recipe
 from cropmap.report.chips import write_chip_report
-from cropmap.scene.chips import ChipReader, Layout, chip_reader, find_chips
+from cropmap.scene.chips import ChipReader, Layout, chip_reader, find_chips, peek
 from cropmap.scene.opening import SceneOptions
-from cropmap.scene.raster import open_image, quiet_about_georeferencing
 from cropmap.tiles.runner import Runner
 from cropmap.validation.metrics import Validation
 from cropmap.workflows.options import pick
@@ -62,10 +61,10 @@ _LARGEST_CHIP = 4
 
 
 @contextmanager
-def open_chips(first: str, options: Mapping[str, Any]) -> Iterator[ChipReader]:
+def open_chips(paths: list[str], options: Mapping[str, Any]) -> Iterator[ChipReader]:
     if given := [f"--{name.replace('_', '-')}" for name in _FOR_SCENES if options.get(name)]:
         raise CropmapError(f"A folder of chips has no use for {listing(given)}.")
-    with chip_reader(first, **pick(options, SceneOptions)) as reader:
+    with chip_reader(paths, **pick(options, SceneOptions)) as reader:
         yield reader
 
 
@@ -83,11 +82,11 @@ def fit_chips(
 ) -> tuple[Fitted, Tested]:
     """Also gives the result on the training chips themselves."""
     assert isinstance(job.recipe, Recipe)
-    with open_chips(found.paths[0], options) as reader:
+    with open_chips(found.paths, options) as reader:
         chips, test = found.checked(reader, runner), None
         if (source := options.get("test_labels")) is not None:
-            test = LabelledChips.find(chip_folder(source, "--test-labels")).checked(reader, runner, chips.digests)
-        size = ChipSize(side=chip_side(chips, [job.recipe]), original=chips.side)
+            test = LabelledChips.find(chip_folder(source, "--test-labels")).checked(reader, runner, chips)
+        size = ChipSize(side=chip_side(chips, job.recipe), original=chips.side)
         recipe = fitted_to_chips(job.recipe, size.side)
         features, notes = recipe.choose_features(Layout(size.side, 1, 0).scene(reader, chips.paths))
         trial = chip_trial(reader, chips, test.paths if test else [], [(recipe, features)], size.side, job.seed, runner)
@@ -116,9 +115,9 @@ def chips_to_predict(model: Model, images: object) -> tuple[Path, list[str]] | N
         return None
     if not (names := find_chips(Path(source))):
         return None
-    with quiet_about_georeferencing(), open_image(str(Path(source) / names[0])) as first:
-        large = min(first.shape) > _LARGEST_CHIP * model.manifest.chips.original
-        one_band_each = first.count == 1 and first.crs and model.manifest.imagery.band_count > 1
+    counts, sides, placed = zip(*peek([f"{source}/{name}" for name in names]), strict=True)
+    large = np.median(sides) > _LARGEST_CHIP * model.manifest.chips.original
+    one_band_each = set(counts) == {1} and all(placed) and model.manifest.imagery.band_count > 1
     return None if large or one_band_each else (Path(source), names)
 
 
@@ -129,7 +128,7 @@ def predict_chips(
     assert manifest.chips
     paths = [f"{folder}/{name}" for name in names]
     layout = layout_for([(own.recipe, own.features) for own in manifest.members], manifest.chips.side)
-    with open_chips(paths[0], options) as reader:
+    with open_chips(paths, options) as reader:
         scene = match_scene(layout.scene(reader, paths), manifest.imagery, set(pick(options, SceneOptions)))
         zones = chip_zones(scene, layout) if manifest.members[0].recipe.unit == "parcel" else None
         mapper = finished_mapper(members_of(model, zones), manifest.finish, scene, runner)

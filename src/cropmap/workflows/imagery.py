@@ -1,8 +1,10 @@
 """Opens the images with all the user's imagery options."""
 
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ import shapely
 from cropmap.errors import CropmapError
 from cropmap.labels.labels import LabelFile, LabelOptions, Labels, LabelSource, joined, read_label_files
 from cropmap.labels.vectors import Shapes, ShapeSource, read_shapes
-from cropmap.scene.finding import Images
+from cropmap.scene.finding import Images, envi_data_file
 from cropmap.scene.grid import Window, in_map_units
 from cropmap.scene.opening import SceneOptions, open_scene
 from cropmap.scene.scene import Scene
@@ -21,9 +23,17 @@ from cropmap.workflows.options import pick
 
 
 @contextmanager
-def open_images(images: Images, options: Mapping[str, Any], season: Season | None = None) -> Iterator[Scene]:
+def open_images(
+    images: Images, options: Mapping[str, Any], season: Season | None = None, labels: object = None
+) -> Iterator[Scene]:
+    files = [
+        Path(own).resolve() for own in _each(labels, options.get("test_labels")) if isinstance(own, str | os.PathLike)
+    ]
+    files += filter(None, map(envi_data_file, list(files)))
     boundary = read_boundary(source) if (source := options.get("boundary")) is not None else None
-    with open_scene(images, season, MemoryLimit(options.get("memory")).bytes, **pick(options, SceneOptions)) as scene:
+    with open_scene(
+        images, season, MemoryLimit(options.get("memory")).bytes, files, **pick(options, SceneOptions)
+    ) as scene:
         yield _clipped(scene, boundary) if boundary else scene
 
 
@@ -47,8 +57,11 @@ def read_boundary(source: ShapeSource) -> Shapes:
 def input_files(scene: Scene, options: Mapping[str, Any], *others: object) -> list[object]:
     """Everything that an output must not replace."""
     given = (options.get(name) for name in ("boundary", "test_labels", "parcels", "method", "legend", "scenes"))
-    named = [item for own in (*given, *others) for item in (own if isinstance(own, list | tuple) else [own])]
-    return [*(raster.path for raster in scene.rasters), *named]
+    return [*(raster.path for raster in scene.rasters), *_each(*given, *others)]
+
+
+def _each(*given: object) -> list[object]:
+    return [item for own in given for item in (own if isinstance(own, list | tuple) else [own])]
 
 
 def _clipped(scene: Scene, boundary: Shapes) -> Scene:

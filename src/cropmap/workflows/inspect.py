@@ -65,7 +65,7 @@ def inspect(
     refuse_unknown(options, InspectOptions)
     if out and Path(out).suffix.lower() != ".png":
         raise CropmapError(f"`inspect` draws one picture, so -o must name a .png file, not {out}.")
-    with running(options) as runner, open_images(images, options) as scene:
+    with running(options) as runner, open_images(images, options, labels=labels) as scene:
         catalogue = Catalogue(scene)
         indices = [name for name in INDICES if catalogue.available([name])]
         notes = list(scene.notes)

@@ -92,11 +92,13 @@ class StudyOptions(ImageryOptions, LabelOptions, ClusterOptions, total=False):
 class SampleOptions(RunOptions, total=False):
     precision: float | None
     count: int | None
+    nodata: float | str | None
     seed: int
 
 
 class AssessOptions(LabelOptions, RunOptions, total=False):
     design: Literal["simple-random", "stratified"] | None
+    nodata: float | str | None
 
 
 class SearchOptions(TypedDict, total=False):

@@ -78,7 +78,12 @@ def predict_scenes(model: Path, entries: Sequence[Entry], out: Path, options: Ma
             if keys[entry.name] not in finished or not (out / entry.name / MAP).exists():
                 with naming(entry):
                     finished[keys[entry.name]] = _map(
-                        loaded, model, entry.images, out / entry.name, entry.options(options), runner
+                        loaded,
+                        model,
+                        entry.images,
+                        out / entry.name,
+                        entry.options(options) | {"labels": entry.labels},
+                        runner,
                     ).areas
                 (scratch / _FINISHED_SCENES).write_bytes(_SCENES_RECORD.dump_json(finished))
                 (scratch / _FINISHED_SCENES).replace(record)
@@ -106,7 +111,7 @@ def _settings(options: Mapping[str, Any]) -> list[object]:
 def _map(
     model: Model, path: Path, images: Images, folder: Path, options: Mapping[str, Any], runner: Runner
 ) -> PredictResult:
-    with open_images(images, options, model.manifest.imagery.season) as opened:
+    with open_images(images, options, model.manifest.imagery.season, options.get("labels")) as opened:
         scene = match_scene(opened, model.manifest.imagery, set(pick(options, ImageryOptions)))
         pixels_in(options.get("min_area"), scene.grid)
         beside_its_model, overwrite = path.resolve() == (folder / MODEL).resolve(), options.get("overwrite", False)

@@ -11,6 +11,8 @@ from rasterio._err import CPLE_BaseError
 from rasterio.errors import RasterioError
 
 from cropmap.errors import CropmapError, listing
+from cropmap.labels.vectors import LABEL_NEXT
+from cropmap.tiles.vector_writer import is_filled_in, is_ours
 
 MAP = "map.tif"
 CONFIDENCE = "confidence.tif"
@@ -24,6 +26,7 @@ PARCELS = "parcels.gpkg"
 FAMILIAR = "familiar.tif"
 REVIEW = "review.gpkg"
 PREDICTIONS = "predictions.csv"
+SAMPLE_LAYER = "sample"
 CHECKPOINTS = ".checkpoints"
 RECIPE = "recipe.toml"
 RESULTS = "results.csv"
@@ -104,6 +107,8 @@ def _publish(scratch: Path, folder: Path, replaced: Sequence[str]) -> None:
                 (scratch / name).replace(folder / name)
 
     stale = {name + side for name in replaced for side in _SIDE_FILES} - set(written)
+    # A file of the user's that only shares a name with ours, such as parcels.gpkg, stays.
+    stale = {name for name in stale if not name.endswith(".gpkg") or is_ours(folder / name)}
     try:
         move()
     except KeyboardInterrupt:
@@ -118,6 +123,11 @@ def _check(folder: Path, names: Sequence[str], overwrite: bool, inputs: Iterable
         raise CropmapError(f"{listing(clashes)} is an input and would be replaced. Choose another output.")
     if folders := [path for path in earlier if path.is_dir()]:
         raise CropmapError(f"{listing(folders)} is a folder, where a file is to be written. Choose another output.")
+    for path in (path for path in earlier if path.suffix == ".gpkg"):
+        if any(is_filled_in(path, layer) for layer in (LABEL_NEXT, SAMPLE_LAYER)):
+            raise CropmapError(
+                f"{path} has classes that were filled in, and would be replaced. Move it elsewhere first."
+            )
     if earlier and not overwrite:
         raise CropmapError(
             f"{folder} already holds {listing(path.name for path in earlier)}. "

@@ -17,7 +17,7 @@ from cropmap.validation.areas import allocate, points_for
 from cropmap.validation.metrics import Accuracy
 from cropmap.workflows.options import SampleOptions, checked_seed, refuse_unknown, running
 from cropmap.workflows.results import SampleResult, Stratum
-from cropmap.workflows.run_folder import ACCURACY, MAP, Folder, file_in, run_folder
+from cropmap.workflows.run_folder import ACCURACY, MAP, SAMPLE_LAYER, Folder, file_in, run_folder
 
 MAX_POINTS = 100_000
 _USUAL_MARGIN = 3.0
@@ -32,7 +32,7 @@ def sample(run: str | os.PathLike[str], *, out: Folder, **options: Unpack[Sample
         raise CropmapError(f"`sample` writes a GeoPackage, so -o must name a .gpkg file, not {path}.")
     with (
         running(options) as runner,
-        open_class_map(source, runner) as mapped,
+        open_class_map(source, runner, options.get("nodata")) as mapped,
         run_folder(path.parent, options.get("overwrite", False), [source], [path.name]) as scratch,
     ):
         counts, rng = _counts(mapped, source, options), np.random.default_rng(checked_seed(options))
@@ -49,7 +49,7 @@ def sample(run: str | os.PathLike[str], *, out: Folder, **options: Unpack[Sample
             "map": np.full(len(rows), f"{source.resolve().parent.name}/{source.name}", object),
             MAP_ID: np.full(len(rows), mapped.identity, object),
         }
-        writer = VectorWriter(scratch / path.name, "sample", mapped.scene.grid.crs, "Point")
+        writer = VectorWriter(scratch / path.name, SAMPLE_LAYER, mapped.scene.grid.crs, "Point")
         writer.add(on_map(shapely.points(cols + 0.5, rows + 0.5), mapped.scene.grid), columns)
         writer.flush()
     shares = mapped.sizes / mapped.sizes.sum()

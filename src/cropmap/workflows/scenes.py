@@ -126,7 +126,9 @@ def open_together(entries: Sequence[Entry], shared: Mapping[str, Any]) -> Iterat
             with naming(entry):
                 opened.append(
                     stack.enter_context(
-                        open_images(entry.images, entry.options(shared), opened[0].season if opened else None)
+                        open_images(
+                            entry.images, entry.options(shared), opened[0].season if opened else None, entry.labels
+                        )
                     )
                 )
         scenes = _alike(entries, opened, shared)

@@ -45,7 +45,7 @@ def segment(
         raise CropmapError(f"--{next(iter(idle)).replace('_', '-')} has no use without --labels.")
     if labels is not None and (recipe.segmentation.object_size or len(recipe.segmentation.scale) == 1):
         raise CropmapError("--labels chooses among scales, but only one size was given. Leave out one of the two.")
-    with running(options) as runner, open_images(images, options) as scene:
+    with running(options) as runner, open_images(images, options, labels=labels) as scene:
         features, notes = choose_object_features(scene, recipe.features if options.get("features") else [_ALL_FEATURES])
         notes = [*scene.notes, *(notes if options.get("polygons") else [])]
         inputs = input_files(scene, options, labels)

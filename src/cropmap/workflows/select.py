@@ -36,7 +36,7 @@ def select(images: Images, *, labels: LabelSource, out: Folder, **options: Unpac
         )
     with (
         running(options) as runner,
-        open_images(images, options) as scene,
+        open_images(images, options, labels=labels) as scene,
         run_folder(
             out, options.get("overwrite", False), input_files(scene, options, labels), (REPORT, RECIPE, RESULTS)
         ) as scratch,

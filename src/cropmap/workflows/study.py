@@ -39,6 +39,7 @@ from cropmap.workflows.resuming import describe_inputs
 from cropmap.workflows.run_folder import CHECKPOINTS, REPORT, RESULTS, Folder, run_folder
 
 _SPLIT, _CHIP_SPLIT = "split.gpkg", "split.csv"
+_OF_THE_STUDY = ("seeds", "split", "folds", "test_share", "tested_per_class")
 
 
 @dataclass
@@ -77,12 +78,16 @@ def study(
     """Run a shipped study or a study file on a labelled scene or a folder of chips, and write it to `out`."""
     refuse_unknown(options, StudyOptions)
     folder, quick, plan = Path(out), options.get("quick", False), _chosen_study(name, options)
-    found = plan.recipes(options.get("settings") or {}, quick, chips=labels is None)
+    found = plan.recipes(
+        {key: value for key, value in (options.get("settings") or {}).items() if key not in _OF_THE_STUDY},
+        quick,
+        chips=labels is None,
+    )
     recipes = {own: recipe for own, recipe in found.items() if not isinstance(recipe, CropmapError)}
     subject = _Subject(recipes, {own: str(error) for own, error in found.items() if own not in recipes})
     subject.require(recipes)
     with running(options) as runner, ExitStack() as stack:
-        scene = None if labels is None else stack.enter_context(open_images(images, options))
+        scene = None if labels is None else stack.enter_context(open_images(images, options, labels=labels))
         subject.inputs = input_files(scene, options, labels, name) if scene else []
         files = [REPORT, RESULTS, _SPLIT, _CHIP_SPLIT, *(variant.file_name for variant in plan.variants)]
         scratch = stack.enter_context(run_folder(out, options.get("overwrite", False), subject.inputs, files))
@@ -147,7 +152,10 @@ def study(
 
 def _chosen_study(name: str | os.PathLike[str], options: StudyOptions) -> Study:
     plan = load_study(name, options.get("quick", False))
-    plan = with_changes(plan, {key: value for key in ("seeds", "split") if (value := options.get(key)) is not None})
+    given = {key: options.get(key) for key in ("seeds", "split")} | dict(options.get("settings") or {})
+    plan = with_changes(
+        plan, {key: value for key, value in given.items() if key in _OF_THE_STUDY and value is not None}
+    )
     if not (only := options.get("only")):
         return plan
     wanted = [own.casefold() for own in ([only] if isinstance(only, str) else only)]
@@ -192,12 +200,14 @@ def _on_chips(
     plan: Study, subject: _Subject, folder: Path, options: StudyOptions, stack: ExitStack, runner: Runner
 ) -> None:
     found = LabelledChips.find(folder)
-    reader = stack.enter_context(open_chips(found.paths[0], options))
+    reader = stack.enter_context(open_chips(found.paths, options))
     chips, recipes = (
         found.checked(reader, runner),
         {n: own for n, own in subject.recipes.items() if isinstance(own, Recipe)},
     )
-    side = chip_side(chips, list(recipes.values()))
+    side, *others = {chip_side(chips, recipe) for recipe in recipes.values()}
+    if others:
+        raise CropmapError("A study's variants share their chips, so they need the same chip_size. Vary input_size.")
     for name, given in recipes.items():
         with subject.attempt(name):
             features, notes = (recipe := fitted_to_chips(given, side)).choose_features(
@@ -239,6 +249,7 @@ def _command(images: Images, labels: object, options: StudyOptions, recipe: Path
     words += [word for own in ([] if labels is None else typed(labels, "FILE")) for word in ("--labels", own)]
     for key, value in {**pick(options, ImageryOptions), **pick(options, LabelOptions)}.items():
         words += [f"--{key.replace('_', '-')}", ",".join(typed(value, "FILE"))]
+    words += ["--seed", str(seed)] if (seed := checked_seed(options)) else []
     return (subprocess.list2cmdline if os.name == "nt" else shlex.join)(
         [*words, "--method", str(recipe), "-o", str(out)]
     )

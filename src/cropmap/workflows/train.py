@@ -103,7 +103,7 @@ def training_run(
 @contextmanager
 def _opened(images: Images, labels: LabelSource | None, options: TrainOptions) -> Iterator[Training]:
     if (source := options.get("scenes")) is None:
-        with open_images(images, options) as scene:
+        with open_images(images, options, labels=labels) as scene:
             yield Training(
                 scene, labels_on(scene, labels, options), [Site("", scene, 0)], input_files(scene, options, labels)
             )
