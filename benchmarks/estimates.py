@@ -67,7 +67,7 @@ def labelling_next(folder):
     yield "Case", "Macro F1 at the start", f"With {ADDED_LABELS} points at random", "At the suggested places", "Wins"
     for name, start in START_LABELS.items():
         scores = np.array(
-            [_one_survey(Case(name), start, seed, folder) for seed in range(3 if name == "beet-uav" else 8)]
+            [_one_survey(Case(name), start, seed, folder) for seed in range(2 if name == "beet-uav" else 8)]
         )
         yield (
             name,

@@ -6,15 +6,16 @@ from measuring import CROPMAP, DATA, Case, run
 
 # AlexNet's weights come from another host than the rest, and a third of this study needs them.
 UNTRAINED = ["--set", "pretrained=false"]
+ONCE = ["--seeds", "1"]
 JOBS = {
     "obia-schemes": ("brandenburg-s2", []),
     "patch-sizes": ("beet-uav", []),
     "band-sets": ("brandenburg-s2", []),
     "backbones": ("beet-uav", []),
     "resnet-heads": ("beet-uav", []),
-    "preferred-bands": ("brandenburg-s2", []),
+    "preferred-bands": ("brandenburg-s2", ONCE),
     "cf-ablation": ("brandenburg-s2", []),
-    "rsmpa": (None, []),
+    "rsmpa": (None, ONCE),
     "rsmpa-parts": (None, []),
     "lcnet": ("carolina-landsat", UNTRAINED),
     "methods": ("brandenburg-s2", []),

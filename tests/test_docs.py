@@ -22,7 +22,12 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 TUTORIALS = ("drone.md", "season.md")
 # These need a server, or hours; their options are still checked.
 NOT_RUN = re.compile(r"search |study |items |--scheduler|--scenes|--method (resnet|cf-)")
-SMALL = {"lcnet-27": "steps=5", "chips/train -o": "steps=2 tuner=none pretrained=false input_size=32"}
+SMALL = {
+    "selector=rf-rfe": "selector_trees=2 folds=2",
+    "select ": "selector_trees=2 folds=2",
+    "lcnet-27": "steps=5",
+    "chips/train -o": "steps=2 tuner=none pretrained=false input_size=32",
+}
 
 
 def blocks(page, language):

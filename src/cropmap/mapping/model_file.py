@@ -4,8 +4,6 @@ import hashlib
 import json
 import zipfile
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +13,7 @@ from safetensors import SafetensorError
 
 from cropmap.errors import CropmapError
 from cropmap.features.feature_set import DEFINITIONS_VERSION
-from cropmap.learners.base import Arrays, Workplace, check_arrays, prefixed, under
+from cropmap.learners.base import Workplace, check_arrays, prefixed, under
 from cropmap.mapping.familiar import Familiarity
 from cropmap.mapping.model import FORMAT, Manifest, Model
 
@@ -60,20 +58,6 @@ def checksum(manifest: bytes, arrays: bytes) -> bytes:
 
 
 def load_model(path: Path, device: str = "auto") -> Model:
-    with _contents(path) as (manifest, arrays):
-        classifiers = [
-            own.recipe.learner.at(Workplace(device)).restore(
-                under(f"{n}/", arrays), len(own.features), len(manifest.trained)
-            )
-            for n, own in enumerate(manifest.members)
-        ]
-        return Model(
-            manifest, classifiers, arrays[_ANCHORS], Familiarity.restore(under(_FAMILIAR, arrays), len(manifest.bands))
-        )
-
-
-@contextmanager
-def _contents(path: Path) -> Iterator[tuple[Manifest, Arrays]]:
     if not path.is_file():
         raise CropmapError(f"The model {path} does not exist. `train` and `classify` write one as model.cropmap.")
     try:
@@ -85,7 +69,15 @@ def _contents(path: Path) -> Iterator[tuple[Manifest, Arrays]]:
                 raise ValueError("it was changed after it was saved")
         manifest, arrays = Manifest.model_validate(content), safetensors.numpy.load(numbers)
         check_arrays({_ANCHORS: arrays[_ANCHORS]}, {_ANCHORS: ("int32", ("labels", 3))})
-        yield manifest, arrays
+        classifiers = [
+            own.recipe.learner.at(Workplace(device)).restore(
+                under(f"{n}/", arrays), len(own.features), len(manifest.trained)
+            )
+            for n, own in enumerate(manifest.members)
+        ]
+        return Model(
+            manifest, classifiers, arrays[_ANCHORS], Familiarity.restore(under(_FAMILIAR, arrays), len(manifest.bands))
+        )
     except _DAMAGE as error:
         cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
         raise CropmapError(

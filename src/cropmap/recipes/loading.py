@@ -139,7 +139,7 @@ def with_changes(recipe: Changed, changes: Mapping[str, Any], where_present: boo
 def _changed(recipe: Changed, key: str, value: Any) -> Changed | None:
     matches = _paths_to(recipe, key)
     if not matches and isinstance(recipe, Blend):
-        if key in (*SWAPS, "tuner", "space"):
+        if key in (*SWAPS, "space"):
             raise ValueError(f"'{recipe.name}' blends several learners, so choose one method with --method")
         members = [_changed(member, key, value) for member in recipe.members]
         kept = [(new or old).model_dump() for new, old in zip(members, recipe.members, strict=True)]
