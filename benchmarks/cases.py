@@ -12,6 +12,7 @@ from measuring import COST_HEADINGS, CROPMAP, DATA, Case, create_raster, run
 STAND_IN_CRS = "EPSG:32633"
 DEFAULT = ("auto", "auto --quick")
 SINGLE = {"beet-uav": ("unet", "forest", "obia-rf")}
+PEER_RUNS = {"carolina-landsat": 9, "indian-pines": 5}
 USUAL_SINGLE = ("forest", "svm", "max-likelihood", "obia-rf")
 
 
@@ -28,7 +29,7 @@ def _compared(folder, methods_for, with_peer):
     yield "Case", "Tool", *scores, *COST_HEADINGS, "Mapping alone: CPU, s", "Peak MB"
     for case in map(Case, sorted(path.name for path in (DATA / "cases").iterdir())):
         if with_peer and shutil.which("otbcli_ImageClassifier"):
-            yield _row(case, "Orfeo ToolBox", folder / case.name, {}, *_orfeo(case, folder / case.name))
+            yield _median_orfeo_row(case, folder)
         for method in methods_for(case.name):
             out, images = folder / f"{case.name}-{method}", [*case.images, *case.options]
             whole = run(*CROPMAP, "classify", *images, "--labels", case.labels, "--method", *method.split(), "-o", out)
@@ -50,6 +51,13 @@ def _row(case, tool, out, reported, whole, mapping):
     ]
     areas = ", ".join(map(str, score["mapped_over_true_area"].values()))
     return case.name, tool, *figures, areas, *whole.cells, *mapping.cells[::2]
+
+
+def _median_orfeo_row(case, folder):
+    """OTB draws as many samples of each class as the smallest has, so with few labels one run is mostly luck."""
+    outs = [folder / f"{case.name}-{number}" for number in range(PEER_RUNS.get(case.name, 1))]
+    rows = sorted((_row(case, "Orfeo ToolBox", out, {}, *_orfeo(case, out)) for out in outs), key=lambda row: row[2])
+    return rows[len(rows) // 2]
 
 
 def _orfeo(case, out):

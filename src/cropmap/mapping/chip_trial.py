@@ -17,7 +17,7 @@ from cropmap.labels.labels import Labels
 from cropmap.labels.legend import MAX_CLASSES, class_name, make_legend, positions_in
 from cropmap.labels.samples import Samples
 from cropmap.learners.nets.patch_net import PatchNet
-from cropmap.mapping.fitting import bands_of
+from cropmap.mapping.setting_up import bands_of
 from cropmap.mapping.trial import Draw, Trial
 from cropmap.objects.zones import Squares
 from cropmap.recipes.recipe import Features, Part, Recipe

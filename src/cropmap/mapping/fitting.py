@@ -1,4 +1,4 @@
-"""From a scene, labels and a recipe to a model with its evidence."""
+"""From a settled recipe and split labels to a model with its evidence."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -9,56 +9,27 @@ from pathlib import Path
 import numpy as np
 
 from cropmap.arrays import Array
-from cropmap.errors import CropmapError
-from cropmap.features.feature_set import DEFINITIONS_VERSION, FeatureSet
-from cropmap.labels.labels import Labels
-from cropmap.labels.parcels import Parcels
-from cropmap.labels.samples import draw_samples
-from cropmap.learners.base import Workplace
+from cropmap.features.feature_set import DEFINITIONS_VERSION
 from cropmap.mapping.cross_validation import Outcome, cross_validate
 from cropmap.mapping.describing import describe_imagery, describe_labelled, importance_in
 from cropmap.mapping.finish import FinishedMapper
-from cropmap.mapping.held_out_parcels import LabelledParcels, anchors_of, objects_near
+from cropmap.mapping.held_out_parcels import anchors_of, objects_near
 from cropmap.mapping.member_fits import FINAL
 from cropmap.mapping.members import Member, finished_mapper
 from cropmap.mapping.model import Evidence, Manifest, MemberInfo, Model
 from cropmap.mapping.parcel_table import ParcelJob
 from cropmap.mapping.scoring import Tested, draw_test_samples, score_folds, score_test_samples
-from cropmap.mapping.trial import Draw, Trial
+from cropmap.mapping.setting_up import Job, Setup, bands_of, on_bands
+from cropmap.mapping.trial import Trial
 from cropmap.mapping.units import Store
 from cropmap.objects.levels import Levels
-from cropmap.objects.zones import ParcelZones, Zones
-from cropmap.recipes.blend import AnyRecipe, Blend
-from cropmap.recipes.recipe import Features, Part
+from cropmap.objects.zones import Zones
+from cropmap.recipes.blend import Blend
 from cropmap.scene.scene import Scene
 from cropmap.tiles.runner import Runner
 from cropmap.version import __version__
 
 _LIBRARIES = ("numpy", "numba", "scikit-learn", "torch", "rasterio")
-_FEWEST_TESTED, _MOST_TESTED = 1000, 6000
-
-
-@dataclass(frozen=True)
-class Job:
-    recipe: AnyRecipe
-    seed: int
-    quick: bool
-    imagery_options: dict[str, str]
-    workplace: Workplace
-    test_labels: Labels | None = None
-    parcels: Parcels | None = None
-
-
-@dataclass(frozen=True)
-class Setup:
-    """A recipe settled for a scene, and the labels split for it."""
-
-    trial: Trial
-    recipe: AnyRecipe
-    features: Sequence[Features]
-    notes: Sequence[str]
-    band_count: int
-    on_parcels: LabelledParcels | None = None
 
 
 @dataclass(frozen=True)
@@ -74,58 +45,6 @@ class Fitted:
     trial: Trial
     outcome: Outcome
     tested: Tested
-
-
-def set_up(job: Job, scene: Scene, labels: Labels, runner: Runner) -> Setup:
-    recipe, features, notes = settle(job.recipe, scene, labels, runner)
-    own = replace(scene, bands=bands_of(scene, features))
-    draw = testing_draw(recipe.parts)
-    trial = Trial.draw(own, labels, draw, job.seed, runner, parcels_as_objects(own, recipe, job.parcels))
-    on_parcels = LabelledParcels.find(job.parcels, labels, trial.samples) if job.parcels else None
-    if not job.test_labels or recipe.chooses or recipe.parts[0].segments or on_parcels:
-        view = max(part.view(its) for part, its in zip(recipe.parts, features, strict=True))
-        trial = trial.divided(
-            recipe.folds, view, runner, on_parcels.joined(trial.samples, labels) if on_parcels else None
-        )
-    return Setup(trial, recipe, on_bands(features, own.bands), notes, len(scene.bands), on_parcels)
-
-
-def settle(
-    recipe: AnyRecipe, scene: Scene, labels: Labels, runner: Runner
-) -> tuple[AnyRecipe, list[Features], list[str]]:
-    """The members that suit this scene, the features that it gives each, and notes on the rest."""
-    notes: list[str] = []
-    if isinstance(recipe, Blend):
-        recipe, notes = recipe.suited(scene, draw_samples(scene, labels, runner, per_class=1)[1].classes)
-    chosen = [part.choose_features(scene) for part in recipe.parts]
-    fullest = max((own for _, own in chosen), key=lambda own: len("".join(own)))
-    return recipe, [features for features, _ in chosen], notes + fullest
-
-
-def testing_draw(parts: Sequence[Part]) -> Draw:
-    """A single classifier is tested on its own samples, and several on one draw that most of them share."""
-    if len(parts) == 1:
-        return parts[0].samples_per_class, parts[0].learner.clump
-    return max(
-        max((p.samples_per_class for p in parts if p.samples_per_class <= _MOST_TESTED), default=0), _FEWEST_TESTED
-    ), 1
-
-
-def bands_of(scene: Scene, features: Sequence[Features]) -> tuple[str, ...]:
-    return tuple(band for band in scene.readable if any(band in own.bands for own in features))
-
-
-def on_bands(features: Sequence[Features], bands: tuple[str, ...]) -> list[Features]:
-    """A tile is read once for all the members."""
-    return [own.model_copy(update={"bands": bands}) if isinstance(own, FeatureSet) else own for own in features]
-
-
-def parcels_as_objects(scene: Scene, recipe: AnyRecipe, parcels: Parcels | None) -> Zones | None:
-    if recipe.parts[0].unit != "parcel":
-        return None
-    if not parcels:
-        raise CropmapError(f"The method '{recipe.name}' classifies parcels. Give their outlines with --parcels.")
-    return ParcelZones(scene.grid, parcels)
 
 
 def fit_model(job: Job, setup: Setup, scratch: Path, runner: Runner) -> Fitted:

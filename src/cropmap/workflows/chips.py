@@ -22,12 +22,13 @@ from cropmap.mapping.chip_trial import (
     fitted_to_chips,
     layout_for,
 )
-from cropmap.mapping.fitting import Fitted, Job, Setup, fit_model
+from cropmap.mapping.fitting import Fitted, fit_model
 from cropmap.mapping.mappers import most_probable, probabilities_at
 from cropmap.mapping.matching import match_scene
 from cropmap.mapping.members import finished_mapper, members_of
 from cropmap.mapping.model import ChipSize, Model
 from cropmap.mapping.scoring import Tested, accuracy_of
+from cropmap.mapping.setting_up import Job, Setup
 from cropmap.recipes.recipe import Recipe
 from cropmap.report.chips import write_chip_report
 from cropmap.scene.chips import ChipReader, Layout, chip_reader, find_chips, peek

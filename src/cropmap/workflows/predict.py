@@ -11,13 +11,13 @@ from pydantic import TypeAdapter
 from cropmap.errors import CropmapError, listing
 from cropmap.labels.parcels import Parcels
 from cropmap.mapping.areas import AREA_HEADINGS, ClassArea, area_rows, as_spreadsheet_text, write_table
-from cropmap.mapping.fitting import parcels_as_objects
 from cropmap.mapping.held_out_parcels import anchor_points, sources_for_saved_model
 from cropmap.mapping.matching import match_scene, notes_on_date, working_grid
 from cropmap.mapping.members import finished_mapper, members_of
 from cropmap.mapping.model import Model
 from cropmap.mapping.model_file import load_model
 from cropmap.mapping.parcel_table import ParcelJob
+from cropmap.mapping.setting_up import parcels_as_objects
 from cropmap.mapping.sieving import pixels_in
 from cropmap.objects.hierarchy import Segments, build_hierarchy
 from cropmap.objects.zones import Squares, Zones

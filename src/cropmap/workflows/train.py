@@ -11,10 +11,11 @@ from cropmap.errors import CropmapError, counted, listing
 from cropmap.labels.labels import LabelSource
 from cropmap.learners.base import Workplace
 from cropmap.mapping.chip_trial import LabelledChips
-from cropmap.mapping.fitting import Fitted, Job, fit_model, set_up
+from cropmap.mapping.fitting import Fitted, fit_model
 from cropmap.mapping.model import Model
 from cropmap.mapping.model_file import save_model
 from cropmap.mapping.review import write_doubtful_labels
+from cropmap.mapping.setting_up import Job, set_up
 from cropmap.mapping.sieving import pixels_in
 from cropmap.recipes.blend import AnyRecipe
 from cropmap.recipes.loading import AUTO, RecipeOptions, load_for_chips, load_method
