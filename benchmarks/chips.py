@@ -33,21 +33,25 @@ def whole_jobs(folder):
 
 def prediction_rate(folder):
     """The weights do not matter to the time, so they are barely trained."""
-    yield "Chips", "Chips per CPU-s", "Share of the bare network's", *COST_HEADINGS
-    run(*CROPMAP, "train", EUROSAT / "train", "--quick", "--set", "steps=2", "-o", folder / "run")
-    network = load_model(folder / "run/model.cropmap").classifiers[0]._network
-    images = torch.randn(32, 64, 64, 3).permute(0, 3, 1, 2)
-    torch.set_num_threads(1)
-    with torch.inference_mode(), mixed_precision(torch.device("cpu")):
-        bare = 10 * len(images) / cpu_seconds(lambda: [network.embed(images) for _ in range(10)])
-    yield "The bare network, on one tensor", f"{bare:.0f}", "100%", "", "", ""
+    yield "Input, pixels", "Chips", "Chips per CPU-s", "The bare network's", "Share", *COST_HEADINGS
     sources = sorted((EUROSAT / "test").glob("*/*"))
-    for count in (MANY // 20, MANY):
-        (chips := folder / str(count)).mkdir()
+    for side, count in [(96, MANY), (64, MANY // 5)]:
+        (chips := folder / f"chips-{side}").mkdir()
         for number in range(count):
             (chips / f"{number}.jpg").symlink_to(sources[number % len(sources)])
-        cost = run(*CROPMAP, "predict", folder / "run", chips, "-o", folder / f"out{count}")
-        yield f"{count:,}", f"{count / cost.cpu:.0f}", f"{count / cost.cpu / bare:.0%}", *cost.cells
+        model, settings = folder / f"run-{side}", ["--set", "steps=2", "--set", f"input_size={side}"]
+        run(*CROPMAP, "train", EUROSAT / "train", "--quick", *settings, "-o", model)
+        bare, cost = _bare_rate(model), run(*CROPMAP, "predict", model, chips, "-o", model / "predicted")
+        rate = count / cost.cpu
+        yield side, f"{count:,}", f"{rate:.0f}", f"{bare:.0f}", f"{rate / bare:.0%}", *cost.cells
+
+
+def _bare_rate(model, batches=5):
+    network = load_model(model / "model.cropmap").classifiers[0]._network
+    images = torch.randn(64, 64, 64, 3).permute(0, 3, 1, 2)
+    torch.set_num_threads(1)
+    with torch.inference_mode(), mixed_precision(torch.device("cpu")):
+        return batches * len(images) / cpu_seconds(lambda: [network.embed(images) for _ in range(batches)])
 
 
 def tuners(_):

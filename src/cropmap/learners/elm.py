@@ -96,7 +96,7 @@ class ElmSolver:
 
 def hidden_layer(table: Array, arrays: Arrays) -> Array:
     """(samples, width). The sigmoid is written with tanh, which cannot overflow."""
-    values = standardise(table, arrays) @ (arrays["inputs"] / 2)
+    values = standardise(table, arrays) / 2 @ arrays["inputs"]
     values += arrays["biases"] / 2
     np.tanh(values, out=values)
     values += 1

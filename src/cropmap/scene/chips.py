@@ -90,11 +90,14 @@ class ChipReader:
         raster = (layers := self._kinds[kind])[0].raster
         with np.errstate(over="ignore"):
             values = np.stack([layer.calibration.apply(stored[layer.index].astype(np.float32)) for layer in layers])
-        absent = np.array([is_missing(stored[layer.index], raster.nodata[layer.index]) for layer in layers])
-        missing |= (absent.all if raster.is_missing_jointly else absent.any)(axis=0) | np.isnan(values).any(axis=0)
+        if stored.dtype.kind != "u" or any(value is not None for value in raster.nodata):
+            absent = np.array([is_missing(stored[layer.index], raster.nodata[layer.index]) for layer in layers])
+            missing |= (absent.all if raster.is_missing_jointly else absent.any)(axis=0)
+        missing |= np.isnan(values).any(axis=0)
         if raster.alpha is not None:
             missing |= stored[raster.alpha] == 0
-        values[:, missing] = np.nan
+        if missing.any():
+            values[:, missing] = np.nan
         return Chip(values, grid)
 
     def _layers_of(self, path: str) -> list[Layer]:
@@ -179,11 +182,12 @@ class _ChipPiece(Piece):
     def read_own(self, window: Window, names: Sequence[str]) -> Array:
         side, margin, pitch = self._layout.side, self._layout.margin, self._layout.pitch
         values = np.full((len(names), *window.shape), np.nan, np.float32)
+        bands = [self.names.index(name) for name in names]
         for number in range(window.top // pitch, (window.bottom - 1) // pitch + 1):
             place = Window(0, 0, side, side).shifted(number * pitch + margin, margin)
             if (shared := place.overlap(window)).size:
-                chip = _fitted(self._reader.read(str(self._start / self._paths[number])).values, side)
-                values[:, *shared.within(window)] = chip[[self.names.index(n) for n in names]][:, *shared.within(place)]
+                chip = _fitted(self._reader.read(os.path.join(self._start, self._paths[number])).values, side)
+                values[:, *shared.within(window)] = chip[bands, *shared.within(place)]
         return values
 
 

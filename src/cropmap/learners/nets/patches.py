@@ -38,7 +38,9 @@ class PatchClassifier(Classifier):
     def __init__(self, settings: PatchNet, arrays: Arrays, features: int, classes: int) -> None:
         super().__init__(arrays)
         self._patch, self._device = settings.patch, choose_device(settings.workplace.device)
-        self._batch = max(_PIXELS_AT_ONCE[self._device.type] // max(settings.side_seen, 16) ** 2, 8)
+        fitting = _PIXELS_AT_ONCE[self._device.type] // max(settings.side_seen, 16) ** 2
+        # A call of a deep network costs as much as several patches, so large ones get up to four times the room.
+        self._batch = max(fitting, min(4 * fitting, 64), 8) // 8 * 8
         self._made_from = settings, arrays, features, classes
         own = {name: array for name, array in arrays.items() if not name.startswith(_HEAD)}
         # A file could name a huge network, so its arrays are checked before any memory is taken.
