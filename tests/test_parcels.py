@@ -110,6 +110,21 @@ def test_attributes_shapes_and_coordinate_system_come_back_as_they_were(farm, tm
     assert pyogrio.read_info(result.parcels)["dtypes"][1] == "int64"
 
 
+@pytest.mark.parametrize("as_file", [True, False])
+def test_a_time_keeps_its_moment_and_a_date_stays_a_date(farm, tmp_path, as_file):
+    properties = [{"seen": "2026-05-02T10:30:00+02:00", "sown": "2026-04-01"}, {"seen": None, "sown": None}]
+    shapes = geopandas.GeoSeries(farm.fields[:2], crs=32633).to_crs(4326)
+    features = [
+        {"type": "Feature", "properties": own, "geometry": shape.__geo_interface__}
+        for own, shape in zip(properties, shapes, strict=True)
+    ]
+    (path := tmp_path / "a.geojson").write_text(json.dumps({"type": "FeatureCollection", "features": features}))
+    _, result = classified(farm, path if as_file else geopandas.read_file(path), tmp_path / "run")
+    seen, sown = pyogrio.raw.read(result.parcels, datetime_as_string=True)[3][:2]
+    assert seen.tolist() == ["2026-05-02T08:30:00Z", None]
+    assert sown.tolist() == ["2026-04-01" if as_file else "2026-04-01T00:00:00", None]
+
+
 def test_parcels_as_objects_leave_the_rest_unmapped_and_are_needed_to_predict(farm, tmp_path):
     parcels = write_shapes(tmp_path / "a.gpkg", farm.fields[:30])
     _, result = classified(farm, parcels, tmp_path / "run", polygons=True, **RECIPES["parcels"])

@@ -29,6 +29,7 @@ LABEL_NEXT = "label_next"
 MAX_SHAPES = 2_000_000
 _LARGEST_COUNTED_FILE = 2**26
 _UNICODE_FORMATS = (".gpkg", ".geojson", ".json", ".kml", ".kmz", ".fgb")
+_ZONED = re.compile(r"T.*[Z+-]")
 _ATTRIBUTES_OF_KML = {
     "altitudeMode",
     "begin",
@@ -139,6 +140,8 @@ def _read_file(path: Path, layer: str | None, where: str | None, encoding: str |
                     encoding=encoding,
                     force_2d=True,
                     return_fids=True,
+                    # Otherwise time zones are dropped.
+                    datetime_as_string=True,
                     max_features=MAX_SHAPES + 1,
                 )
                 for name in _layers_to_read(path, layer, layer_option)
@@ -171,6 +174,8 @@ def _read_file(path: Path, layer: str | None, where: str | None, encoding: str |
     first_layer = _layers_to_read(path, layer, layer_option)[0]
     for name, values in columns.items():
         columns[name] = _plain(values)
+        if types.get(name, "").startswith("datetime") and any(_ZONED.search(own or "") for own in values):
+            types[name] = "datetime64[ms, UTC]"
         if types.get(name) == "int64" and values.dtype.kind == "f" and (np.abs(values) >= 2**53).any():
             # Gaps made the column floats, which have too few digits for a long id.
             columns[name] = np.full(len(values), None)

@@ -1,5 +1,6 @@
 """Sums the map inside each of the user's parcels, and writes them back with the results."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -87,7 +88,8 @@ class ParcelJob:
         if shapes.ids is not None:
             columns[id_column := unused_name(shapes.ids[0], columns)] = shapes.ids[1]
         polygonal = np.isin(shapely.get_type_id(shapes.geometries), (-1, 3, 6)).all()
-        writer = VectorWriter(path, "parcels", shapes.crs, "MultiPolygon" if polygonal else "Unknown", id_column)
+        zoned = [name for name, stored in shapes.types.items() if stored.startswith("datetime") and "," in stored]
+        writer = VectorWriter(path, "parcels", shapes.crs, "MultiPolygon" if polygonal else "Unknown", id_column, zoned)
         writer.add(shapes.geometries, columns)
         writer.flush()
 
@@ -97,6 +99,10 @@ def _typed(shapes: Shapes, name: str) -> Array:
     values, stored = shapes.columns[name], shapes.types.get(name, "")
     missing = np.array([value is None or value != value for value in values], bool)
     if stored.lower().startswith(("int", "uint", "float", "bool", "datetime64")) and values.dtype.kind != "M":
-        kind = "datetime64[ms]" if stored.startswith("datetime") else stored.lower().removesuffix("ean")
-        values = np.where(missing, 0, values).astype(kind)
+        kind = stored.lower().removesuffix("ean")
+        if stored.startswith("datetime"):
+            kind = stored if stored.endswith("[D]") else "datetime64[ms]"
+        # NumPy warns as it turns a time with a zone into UTC.
+        with warnings.catch_warnings(action="ignore"):
+            values = np.where(missing, 0, values).astype(kind)
     return np.ma.array(values, mask=missing)

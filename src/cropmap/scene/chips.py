@@ -186,7 +186,7 @@ class _ChipPiece(Piece):
         for number in range(window.top // pitch, (window.bottom - 1) // pitch + 1):
             place = Window(0, 0, side, side).shifted(number * pitch + margin, margin)
             if (shared := place.overlap(window)).size:
-                chip = _fitted(self._reader.read(os.path.join(self._start, self._paths[number])).values, side)
+                chip = _fitted(self._reader.read(str(self._start / self._paths[number])).values, side)
                 values[:, *shared.within(window)] = chip[bands, *shared.within(place)]
         return values
 

@@ -22,12 +22,22 @@ Columns = dict[str, Array]
 # SQLite's limit, less the id and the shape.
 MAX_COLUMNS = 1998
 _ROWS_AT_ONCE = 50_000
+_GDAL_UTC = 100
 _OURS = {"DESCRIPTION": "Made by cropmap"}
 
 
 class VectorWriter:
-    def __init__(self, path: Path, layer: str, crs: Any, geometry_type: str, id_column: str | None = None) -> None:
-        """`id_column` names the column that holds the rows' own ids, if any does."""
+    def __init__(
+        self,
+        path: Path,
+        layer: str,
+        crs: Any,
+        geometry_type: str,
+        id_column: str | None = None,
+        in_utc: Collection[str] = (),
+    ) -> None:
+        """`id_column` names the column that holds the rows' own ids, if any does, and `in_utc` those of such times."""
+        self._in_utc = in_utc
         self._path, self._layer, self._type, self._id_column = path, layer, geometry_type, id_column
         self._crs = pyproj.CRS(crs).to_wkt() if crs else None
         self._pending: list[tuple[Array, Columns]] = []
@@ -59,6 +69,7 @@ class VectorWriter:
                     [column.data for column in columns],
                     names,
                     field_mask=[np.ma.getmaskarray(column) for column in columns],
+                    gdal_tz_offsets={name: np.full(len(columns[0]), _GDAL_UTC) for name in self._in_utc},
                     layer=self._layer,
                     driver="GPKG",
                     geometry_type=self._type,
