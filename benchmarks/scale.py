@@ -83,7 +83,11 @@ def every_command(folder):
             "stack": ([image], {"out": out / "stack.tif", "features": "ndvi,ndre", "offset": 0}),
             "select": ([image], {"labels": labels, "out": out / "select", "features": "bands,differences"}),
             "sample": ([out / "run"], {"out": out / "points.gpkg"}),
-            "assess": ([out / "again"], {"labels": labels, "out": out / "assess"}),
+            # Only the time matters here, so the mapped classes stand in for a survey.
+            "assess": (
+                [out / "again"],
+                {"labels": out / "points.gpkg", "class_field": "stratum", "out": out / "assess"},
+            ),
         }
         for name, (arguments, options) in calls.items():
             typed = [word for key, value in options.items() for word in (f"--{key.replace('_', '-')}", value)]
