@@ -30,7 +30,9 @@ def draw_labels(path: Path, preview: Preview, window: Window, labels: Labels | N
             shapely.clip_by_rect(shapes, -9, -9, imagery.width + 9, imagery.height + 9), return_index=True
         )
         # What would be too small to see gets a ring.
-        parts = np.where(shapely.length(parts) < size, shapely.buffer(shapely.centroid(parts), size / 4, 4), parts)
+        parts = np.where(
+            shapely.length(parts) < size, shapely.buffer(shapely.centroid(parts), size / 4, quad_segs=4), parts
+        )
         lines, of_part = shapely.get_parts(
             np.where(shapely.get_dimensions(parts) == 2, shapely.boundary(parts), parts), return_index=True
         )
