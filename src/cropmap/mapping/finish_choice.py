@@ -12,7 +12,7 @@ from cropmap.mapping.stacking import mixed
 from cropmap.mapping.trial import Trial
 from cropmap.recipes.blend import AnyRecipe, Blend
 from cropmap.validation.calibration import fit_calibration
-from cropmap.validation.metrics import confusion, macro_f1
+from cropmap.validation.metrics import class_f1, confusion, macro_f1
 
 _FEW_FIELDS, _MANY_FIELDS = 3, 12
 # For a single held-out group: the pull of the weights towards the recipe's, and the lead that another radius needs.
@@ -86,10 +86,7 @@ def score(probabilities: Array, tested: Samples) -> float:
 def _distinctness(probabilities: Array, tested: Samples) -> Array:
     """From 0 for a class that is much confused with others to 1 for one that stands apart."""
     matrix = confusion(tested.classes, probabilities.argmax(axis=0), tested.weights, len(probabilities))
-    scores, present = (
-        2 * np.diag(matrix) / np.maximum(matrix.sum(axis=0) + matrix.sum(axis=1), 1e-9),
-        matrix.any(axis=1),
-    )
+    scores, present = class_f1(matrix), matrix.any(axis=1)
     skill = (scores[present].mean() - 1 / present.sum()) / (1 - 1 / present.sum())
     return np.maximum(np.interp(skill, _SKILLS, (0, 1)), np.interp(scores, _CLASS_SCORES, (0, 1)))
 

@@ -84,10 +84,14 @@ def matthews(matrix: Array) -> float | None:
     return _ratio(total * np.trace(matrix) - mapped @ actual, spread)
 
 
+def class_f1(matrix: Array) -> Array:
+    """0 for a class that is neither present nor mapped."""
+    return 2 * np.diag(matrix) / np.maximum(matrix.sum(axis=0) + matrix.sum(axis=1), 1e-9)
+
+
 def macro_f1(matrix: Array) -> float | None:
     """Over the classes that have reference pixels."""
-    present = matrix.any(axis=1)
-    return _mean((2 * np.diag(matrix)[present] / (matrix.sum(axis=0) + matrix.sum(axis=1))[present]).tolist())
+    return _mean(class_f1(matrix)[matrix.any(axis=1)].tolist())
 
 
 def macro_precision(matrix: Array) -> float | None:
