@@ -83,7 +83,8 @@ class Runner:
         def from_on(first: int) -> Iterator[dict[str, Array]]:
             return self._spread(function, tiles[first:], 0)
 
-        return self._counted(stage, self.journal.resume(from_on) if self.journal else from_on(0), len(tiles))
+        results = self.journal.resume_tiles(from_on) if self.journal and self.journal.follows_tiles else from_on(0)
+        return self._counted(stage, results, len(tiles))
 
     def _counted(self, stage: str, results: Iterator[Result], total: int) -> Iterator[Result]:
         self.report(stage, 0, total)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from cropmap.errors import CropmapError, counted
+from cropmap.errors import counted
 from cropmap.tiles.cluster import ClusterError
 from cropmap.tiles.journal import Journal
 from cropmap.tiles.runner import Runner
@@ -37,17 +37,8 @@ def _stamp(source: object) -> object:
 def resumable(folder: Path, name: str, inputs: str, overwrite: bool, runner: Runner) -> Iterator[None]:
     """Inside `run_folder`, whose lock guards the journal. `overwrite` drops one that was made from other inputs."""
     kept = folder / f".resume-{name}"
-    stamp = kept / "inputs"
-    if kept.exists() and not (stamp.exists() and stamp.read_text("ascii", "replace") == inputs):
-        if not overwrite and any(kept.glob("stage-*")):
-            raise CropmapError(
-                f"{folder} holds an interrupted run, but its images, model or options have changed since, so it cannot "
-                "be resumed. Restore them, or give --overwrite to start afresh."
-            )
-        shutil.rmtree(kept)
-    kept.mkdir(exist_ok=True)
-    stamp.write_text(inputs, "ascii")
     runner.journal = journal = Journal(kept)
+    journal.follow_tiles(inputs, overwrite)
     try:
         yield
     except ClusterError:
@@ -56,5 +47,7 @@ def resumable(folder: Path, name: str, inputs: str, overwrite: bool, runner: Run
         shutil.rmtree(kept, ignore_errors=True)
         raise
     shutil.rmtree(kept, ignore_errors=True)
-    if journal.reused:
-        logging.getLogger("cropmap").info(f"Resumed: {counted(journal.reused, 'tile')} came from the interrupted run.")
+    if journal.reused_tiles:
+        logging.getLogger("cropmap").info(
+            f"Resumed: {counted(journal.reused_tiles, 'tile')} came from the interrupted run."
+        )
