@@ -31,10 +31,12 @@ def _compared(folder, methods_for, with_peer):
         if with_peer and shutil.which("otbcli_ImageClassifier"):
             yield _median_orfeo_row(case, folder)
         for method in methods_for(case.name):
-            out, images = folder / f"{case.name}-{method}", [*case.images, *case.options]
+            out = folder / f"{case.name}-{method}"
+            images = [*case.images, *case.options]
             whole = run(*CROPMAP, "classify", *images, "--labels", case.labels, "--method", *method.split(), "-o", out)
             mapping = run(*CROPMAP, "predict", out, *images, "-o", out / "again")
-            yield _row(case, f"`{method}`", out, json.loads((out / "accuracy.json").read_text()), whole, mapping)
+            reported = json.loads((out / "accuracy.json").read_text())
+            yield _row(case, f"`{method}`", out, reported, whole, mapping)
 
 
 def start_up(folder):
@@ -45,28 +47,38 @@ def start_up(folder):
 
 
 def _row(case, tool, out, reported, whole, mapping):
-    score = case.score(out)
-    figures = [
-        f"{own[key]:.3f}" if own else "" for key in ("macro_f1", "balanced_accuracy") for own in (score, reported)
-    ]
-    areas = ", ".join(map(str, score["mapped_over_true_area"].values()))
-    return case.name, tool, *figures, areas, *whole.cells, *mapping.cells[::2]
+    measured = case.score(out)
+    figures = []
+    for metric in ("macro_f1", "balanced_accuracy"):
+        figures.append(f"{measured[metric]:.3f}")
+        figures.append(f"{reported[metric]:.3f}" if reported else "")
+    areas = ", ".join(map(str, measured["mapped_over_true_area"].values()))
+    mapping_cpu, _, mapping_megabytes = mapping.cells
+    return case.name, tool, *figures, areas, *whole.cells, mapping_cpu, mapping_megabytes
 
 
 def _median_orfeo_row(case, folder):
     """OTB draws as many samples of each class as the smallest has, so with few labels one run is mostly luck."""
-    outs = [folder / f"{case.name}-{number}" for number in range(PEER_RUNS.get(case.name, 1))]
-    rows = sorted((_row(case, "Orfeo ToolBox", out, {}, *_orfeo(case, out)) for out in outs), key=lambda row: row[2])
+    rows = []
+    for number in range(PEER_RUNS.get(case.name, 1)):
+        out = folder / f"{case.name}-{number}"
+        whole, mapping = _orfeo(case, out)
+        rows.append(_row(case, "Orfeo ToolBox", out, reported=None, whole=whole, mapping=mapping))
+    # By macro F1.
+    rows.sort(key=lambda row: row[2])
     return rows[len(rows) // 2]
 
 
 def _orfeo(case, out):
     """A depth-25 forest and a majority filter. The stack and the whole-number classes that it needs are not timed."""
     out.mkdir()
-    image, labels, model = out / "stack.tif", out / "labels.shp", out / "forest.txt"
+    image = out / "stack.tif"
+    labels = out / "labels.shp"
+    model = out / "forest.txt"
     with case.open() as scene:
+        crs = scene.grid.crs
         # OTB finds an unnamed coordinate system different from itself, so both inputs get a stand-in.
-        crs, grid = scene.grid.crs, replace(scene.grid, crs=STAND_IN_CRS)
+        grid = replace(scene.grid, crs=STAND_IN_CRS)
         with create_raster(image, grid, len(scene.bands), "float32", interleave="band") as file:
             file.write(np.nan_to_num(scene.read(grid.window)))
     codes = {name: code for code, name in enumerate(case.classes, 1)}

@@ -1,21 +1,24 @@
 """Chips: accuracy on EuroSAT, the rate of prediction, and the two tuners."""
 
 import json
+from functools import partial
 
 import numpy as np
 import torch
 from measuring import COST_HEADINGS, CROPMAP, DATA, Case, cpu_seconds, run
 
 from cropmap.labels.labels import read_labels
-from cropmap.learners.nets.devices import mixed_precision
-from cropmap.learners.svm import Svm
+from cropmap.learners.fitting import fit_classifier
 from cropmap.learners.training_set import gather
-from cropmap.learners.tuning import Tuning
-from cropmap.mapping.finish_choice import score
-from cropmap.mapping.model_file import load_model
-from cropmap.mapping.trial import Trial
+from cropmap.learners.tuning import tune
+from cropmap.model.file import load_model
+from cropmap.nets.devices import mixed_precision
+from cropmap.recipes.learners import Svm
 from cropmap.recipes.loading import load_recipe
+from cropmap.recipes.tuning import Tuning
 from cropmap.tiles.runner import Runner
+from cropmap.training.dataset import Dataset
+from cropmap.training.finish_choice import score
 
 EUROSAT = DATA / "chips/eurosat"
 MANY = 100_000
@@ -27,8 +30,12 @@ def whole_jobs(folder):
         out = folder / str(number)
         cost = run(*CROPMAP, "train", EUROSAT / "train", "--method", *method.split(), "-o", out)
         run(*CROPMAP, "predict", out, EUROSAT / "test", "-o", out / "test")
-        figures = (json.loads((own / "accuracy.json").read_text())["overall_accuracy"] for own in (out / "test", out))
-        yield f"`{method}`", *(f"{figure:.1%}" for figure in figures), *cost.cells
+        yield f"`{method}`", _overall_accuracy(out / "test"), _overall_accuracy(out), *cost.cells
+
+
+def _overall_accuracy(out):
+    accuracy = json.loads((out / "accuracy.json").read_text())
+    return f"{accuracy['overall_accuracy']:.1%}"
 
 
 def prediction_rate(folder):
@@ -36,18 +43,22 @@ def prediction_rate(folder):
     yield "Input, pixels", "Chips", "Chips per CPU-s", "The bare network's", "Share", *COST_HEADINGS
     sources = sorted((EUROSAT / "test").glob("*/*"))
     for side, count in [(96, MANY), (64, MANY // 5)]:
-        (chips := folder / f"chips-{side}").mkdir()
+        chips = folder / f"chips-{side}"
+        chips.mkdir()
         for number in range(count):
             (chips / f"{number}.jpg").symlink_to(sources[number % len(sources)])
-        model, settings = folder / f"run-{side}", ["--set", "steps=2", "--set", f"input_size={side}"]
+        model = folder / f"run-{side}"
+        settings = ["--set", "steps=2", "--set", f"input_size={side}"]
         run(*CROPMAP, "train", EUROSAT / "train", "--quick", *settings, "-o", model)
-        bare, cost = _bare_rate(model), run(*CROPMAP, "predict", model, chips, "-o", model / "predicted")
+        bare_rate = _bare_rate(model)
+        cost = run(*CROPMAP, "predict", model, chips, "-o", model / "predicted")
         rate = count / cost.cpu
-        yield side, f"{count:,}", f"{rate:.0f}", f"{bare:.0f}", f"{rate / bare:.0%}", *cost.cells
+        yield side, f"{count:,}", f"{rate:.0f}", f"{bare_rate:.0f}", f"{rate / bare_rate:.0%}", *cost.cells
 
 
-def _bare_rate(model, batches=5):
-    network = load_model(model / "model.cropmap").classifiers[0]._network
+def _bare_rate(run_folder, batches=5):
+    model, _ = load_model(run_folder / "model.cropmap")
+    network = model.blend.members[0].classifier._network
     images = torch.randn(64, 64, 64, 3).permute(0, 3, 1, 2)
     torch.set_num_threads(1)
     with torch.inference_mode(), mixed_precision(torch.device("cpu")):
@@ -57,22 +68,28 @@ def _bare_rate(model, batches=5):
 def tuners(_):
     """An SVM's penalty and kernel, tuned inside each fold's training fields and scored on its held-out ones."""
     yield "Tuner", "Best macro F1 on the fields set aside", "On the fold's held-out fields", "Runs"
-    case, runner, learner = Case("brandenburg-s2"), Runner(), Svm()
+    case = Case("brandenburg-s2")
+    runner = Runner()
+    member = load_recipe("svm").members[0]
     with case.open() as scene:
-        features = load_recipe("svm").choose_features(scene)[0]
-        trial = Trial.draw(scene, read_labels(case.labels, scene.grid), (150, 1), 0, runner).divided(5, 7, runner)
-        data = gather(scene, features, trial.samples, 0, runner)
-    jobs = [(fold, seed) for fold in trial.folds for seed in range(2)]
-    for name in ("marine-predators", "random", "none"):
-        tuning = Tuning(tuner=name, space=("c: 0.01 to 1000 log", "gamma: 0.001 to 10 log"), evaluations=36)
+        dataset = Dataset.build(scene, read_labels(case.labels, scene), [member], runner, folds=5, draw=(150, 1))
+        data = gather(dataset.scene, dataset.features_for(member), dataset.samples, halo=0, runner=runner)
+        jobs = [(fold, seed) for fold in dataset.folds for seed in range(2)]
+    for tuner in ("marine-predators", "random", "none"):
+        tuning = Tuning(tuner=tuner, space=("c: 0.01 to 1000 log", "gamma: 0.001 to 10 log"), evaluations=36)
+        scores = list(runner.map("", partial(_tuned_scores, tuning, data), jobs))
+        set_aside, held_out = np.mean(scores, axis=0)
+        yield tuner, "" if np.isnan(set_aside) else f"{set_aside:.3f}", f"{held_out:.3f}", len(jobs)
 
-        def attempt(job, tuning=tuning):
-            (fold, seed), ignore = job, lambda _: None
-            tuned, curves = (
-                (learner, []) if tuning.tuner == "none" else tuning.tune(learner, data, fold.training, seed, ignore)
-            )
-            found = tuned.fit(data, fold.training, seed, ignore).predict_samples(data, fold.held_out)
-            return curves[0].y[-1] if curves else np.nan, score(found, data.samples[fold.held_out])
 
-        inner, outer = np.mean(list(runner.map("", attempt, jobs)), axis=0)
-        yield name, f"{inner:.3f}" if inner == inner else "", f"{outer:.3f}", len(jobs)
+def _tuned_scores(tuning, data, job):
+    """Macro F1 on the fields that the tuner set aside, NaN without a search; and on the fold's held-out fields."""
+    fold, seed = job
+    learner = Svm()
+    curves = []
+    if tuning.tuner != "none":
+        learner, curves = tune(tuning, learner, data, fold.training, seed)
+    set_aside = curves[0].y[-1] if curves else np.nan
+    classifier = fit_classifier(learner, data, fold.training, seed)
+    probabilities = classifier.predict_samples(data, fold.held_out)
+    return set_aside, score(probabilities, data.samples[fold.held_out])

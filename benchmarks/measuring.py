@@ -14,6 +14,7 @@ import rasterio
 
 from cropmap.scene.grid import Window
 from cropmap.scene.opening import open_scene
+from cropmap.scene.options import ImageOptions
 
 DATA = Path(os.environ.get("CROPMAP_DATA", Path(__file__).resolve().parents[2] / "shared"))
 SIDE = 2048
@@ -69,14 +70,18 @@ def cpu_seconds(function, repeats=3):
 
 class Case:
     def __init__(self, name):
-        self.name, self.folder = name, DATA / "cases" / name
+        self.name = name
+        self.folder = DATA / "cases" / name
         spec = json.loads((self.folder / "case.json").read_text())
         self.images = [self.folder / image for image in spec["images"]]
-        self.options, self.classes, self.labels = spec["options"], spec["classes"], self.folder / "train.gpkg"
-        self.keywords = {name[2:]: value for name, value in zip(self.options[::2], self.options[1::2], strict=True)}
+        self.labels = self.folder / "train.gpkg"
+        self.classes = spec["classes"]
+        self.options = spec["options"]
+        flags, values = self.options[::2], self.options[1::2]
+        self.keywords = {flag.removeprefix("--"): value for flag, value in zip(flags, values, strict=True)}
 
     def open(self):
-        return open_scene(self.images, **self.keywords)
+        return open_scene(self.images, ImageOptions(**self.keywords))
 
     def score(self, folder):
         return json.loads(subprocess.check_output([sys.executable, DATA / "score.py", self.folder, folder]))
@@ -84,15 +89,16 @@ class Case:
 
 def create_raster(path, grid, count, dtype, **profile):
     size = {"width": grid.width, "height": grid.height, "count": count}
-    return rasterio.open(
-        path, "w", dtype=dtype, crs=grid.crs, transform=grid.transform, **size, **{"tiled": True} | profile
-    )
+    profile = {"tiled": True} | profile
+    return rasterio.open(path, "w", dtype=dtype, crs=grid.crs, transform=grid.transform, **size, **profile)
 
 
 def beet_crop():
     """The grid and the byte values of the middle of the drone mosaic."""
     with Case("beet-uav").open() as scene:
-        window = Window(0, 0, SIDE, SIDE).shifted((scene.grid.height - SIDE) // 2, (scene.grid.width - SIDE) // 2)
+        top = (scene.grid.height - SIDE) // 2
+        left = (scene.grid.width - SIDE) // 2
+        window = Window(top, left, top + SIDE, left + SIDE)
         return scene.grid[window], np.uint8(np.nan_to_num(scene.read(window)))
 
 

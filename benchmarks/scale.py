@@ -1,35 +1,32 @@
 """Large inputs made of real imagery, every command from the shell and from Python, and files in strips."""
 
 import time
-from dataclasses import replace
 
 import numpy as np
 import rasterio
-from measuring import COST_HEADINGS, CROPMAP, Case, create_raster, run
+from measuring import COST_HEADINGS, CROPMAP, DATA, Case, create_raster, run
 
 import cropmap
 from cropmap.scene.grid import Grid, Window
 
-BEET = Case("beet-uav")
-
 
 def repeated(path, down, across, **profile):
     """The drone mosaic, side by side so many times."""
-    with rasterio.open(BEET.images[0]) as source:
-        values, (height, width) = source.read(), source.shape
-        grid = replace(Grid(source.crs, source.transform, height, width), height=height * down, width=width * across)
+    with rasterio.open(Case("beet-uav").images[0]) as source:
+        values = source.read()
+        height, width = source.shape
+        grid = Grid(source.crs, source.transform, height * down, width * across)
         with create_raster(path, grid, 3, "uint8", nodata=source.nodata, photometric="minisblack", **profile) as file:
             file.descriptions = source.descriptions
             for row in range(down):
-                file.write(
-                    np.tile(values, (1, 1, across)),
-                    window=Window(row * height, 0, (row + 1) * height, grid.width).for_rasterio(),
-                )
+                window = Window(row * height, 0, (row + 1) * height, grid.width)
+                file.write(np.tile(values, (1, 1, across)), window=window.for_rasterio())
     return path
 
 
 def _model(folder, method):
-    run(*CROPMAP, "train", *BEET.images, "--labels", BEET.labels, "--method", method, "--quick", "-o", folder / method)
+    case = Case("beet-uav")
+    run(*CROPMAP, "train", *case.images, "--labels", case.labels, "--method", method, "--quick", "-o", folder / method)
     return folder / method
 
 
@@ -45,7 +42,8 @@ def gigapixel(folder):
 
 def workers_and_strips(folder):
     yield "Megapixels", "Run", "Wall, s", "Speed against the first"
-    model, tiled = _model(folder, "forest"), repeated(folder / "tiled.tif", 1, 5, compress="deflate", zlevel=1)
+    model = _model(folder, "forest")
+    tiled = repeated(folder / "tiled.tif", 1, 5, compress="deflate", zlevel=1)
     strips = repeated(folder / "strips.tif", 1, 5, compress="deflate", zlevel=1, tiled=False, blockysize=1)
 
     def seconds(image, *options):
@@ -54,8 +52,8 @@ def workers_and_strips(folder):
     times = {
         "Two workers": seconds(tiled, "--workers", 2),
         "Two workers, one-row strips": seconds(strips, "--workers", 2),
+        "One worker": seconds(tiled, "--workers", 1),
     }
-    times["One worker"] = seconds(tiled, "--workers", 1)
     from distributed import LocalCluster
 
     with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
@@ -67,13 +65,11 @@ def workers_and_strips(folder):
 def every_command(folder):
     """On two scenes that no default was chosen on. From Python the libraries are loaded already."""
     yield "Command", "Small: shell, wall s", "Python", "Large: shell, wall s", "Python"
-    small = BEET.folder.parents[1] / "scenes/amazon-s2-srtm"
-    inputs = [
-        (small / "s2.tif", small / "labels.gpkg", folder / "small"),
-        (_enlarged(small / "s2.tif", folder / "large.tif"), small / "labels.gpkg", folder / "large"),
-    ]
+    labels = DATA / "scenes/amazon-s2-srtm/labels.gpkg"
+    small = DATA / "scenes/amazon-s2-srtm/s2.tif"
+    large = _enlarged(small, folder / "large.tif")
     rows = {}
-    for image, labels, out in inputs:
+    for image, out in [(small, folder / "small"), (large, folder / "large")]:
         calls = {
             "inspect": ([image], {"labels": labels, "out": out / "a.png"}),
             "classify": ([image], {"labels": labels, "out": out / "run"}),
@@ -90,30 +86,26 @@ def every_command(folder):
             ),
         }
         for name, (arguments, options) in calls.items():
-            typed = [word for key, value in options.items() for word in (f"--{key.replace('_', '-')}", value)]
-            shell = run(*CROPMAP, name, *arguments, *typed, "--overwrite").wall
+            flags = []
+            for keyword, value in options.items():
+                flags += [f"--{keyword.replace('_', '-')}", value]
+            shell_seconds = run(*CROPMAP, name, *arguments, *flags, "--overwrite").wall
             start = time.perf_counter()
             getattr(cropmap, name)(*arguments, **options, overwrite=True)
-            rows.setdefault(name, []).extend([f"{shell:.1f}", f"{time.perf_counter() - start:.1f}"])
-    yield from ((f"`{name}`", *cells) for name, cells in rows.items())
-    fresh = [
-        "env",
-        f"NUMBA_CACHE_DIR={folder / 'kernels'}",
-        *CROPMAP,
-        "classify",
-        inputs[0][0],
-        "--labels",
-        inputs[0][1],
-    ]
-    yield "`classify`, first run after installing", f"{run(*fresh, '-o', folder / 'first').wall:.1f}", "", "", ""
+            python_seconds = time.perf_counter() - start
+            rows.setdefault(name, []).extend([f"{shell_seconds:.1f}", f"{python_seconds:.1f}"])
+    for name, cells in rows.items():
+        yield f"`{name}`", *cells
+    without_compiled_kernels = ["env", f"NUMBA_CACHE_DIR={folder / 'kernels'}"]
+    cost = run(*without_compiled_kernels, *CROPMAP, "classify", small, "--labels", labels, "-o", folder / "first")
+    yield "`classify`, first run after installing", f"{cost.wall:.1f}", "", "", ""
 
 
 def _enlarged(source, path):
     with rasterio.open(source) as file:
         values = np.pad(file.read(), ((0, 0), (0, 2000 - file.height), (0, 2000 - file.width)), "symmetric")
-        with create_raster(
-            path, Grid(file.crs, file.transform, 2000, 2000), file.count, file.dtypes[0], nodata=file.nodata
-        ) as target:
+        grid = Grid(file.crs, file.transform, 2000, 2000)
+        with create_raster(path, grid, file.count, file.dtypes[0], nodata=file.nodata) as target:
             target.descriptions = file.descriptions
             target.write(values)
     return path

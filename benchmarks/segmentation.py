@@ -9,7 +9,7 @@ from kernels import FIVE_BANDS
 from measuring import COST_HEADINGS, CROPMAP, SIDE, Case, beet_crop, cpu_seconds, create_raster, grass_with, run
 
 from cropmap.objects.levels import segment_scene
-from cropmap.objects.segmenter import Segmentation
+from cropmap.recipes.segmentation import Segmentation
 from cropmap.scene.opening import open_scene
 from cropmap.tiles.runner import Runner
 
@@ -24,18 +24,15 @@ def against_grass(folder):
         return folder / name
 
     def row(tool, objects, seconds):
-        return (
-            tool,
-            f"{objects:,}",
-            f"{seconds:.1f}",
-            f"{SIDE**2 / 1e6 / seconds:.3f}",
-            f"{grass / seconds:.0f}" if grass else "",
-        )
+        speedup = f"{grass_seconds / seconds:.0f}" if grass_seconds else ""
+        return tool, f"{objects:,}", f"{seconds:.1f}", f"{SIDE**2 / 1e6 / seconds:.3f}", speedup
 
-    crop, objects, grass = saved("crop.tif", values), 4000, None
+    crop = saved("crop.tif", values)
+    objects = 4000
+    grass_seconds = None
     if shutil.which("grass"):
-        objects, grass = _grass(crop, folder)
-        yield row("GRASS `i.segment`", objects, grass)
+        objects, grass_seconds = _grass(crop, folder)
+        yield row("GRASS `i.segment`", objects, grass_seconds)
     size = round(values.all(axis=0).sum() / objects)
     scale = _segmented(crop, Segmentation(object_size=size), folder).scale
     saturated = values.copy()
@@ -43,11 +40,11 @@ def against_grass(folder):
     images = {
         "": crop,
         ", 3/4 saturated": saved("saturated.tif", saturated),
-        ", constant": saved("flat.tif", values * 0 + 9),
+        ", constant": saved("flat.tif", np.full_like(values, 9)),
     }
+    settings = Segmentation(scale=[scale])
     for name, image in images.items():
-        settings = Segmentation(scale=[scale])
-        seconds = cpu_seconds(lambda image=image, settings=settings: _segmented(image, settings, folder))
+        seconds = cpu_seconds(lambda image=image: _segmented(image, settings, folder))
         yield row(f"cropmap's segmentation step{name}", _segmented(image, settings, folder).count, seconds)
     cost = run(*CROPMAP, "segment", crop, "--object-size", size, "-o", folder / "run")
     with rasterio.open(folder / "run/segments.tif") as file:
@@ -72,7 +69,8 @@ def large_rasters(folder):
     """Five bands of a real scene, mirrored over and over."""
     yield "Megapixels", *COST_HEADINGS, "CPU, s per Mpx"
     with Case("brandenburg-s2").open() as scene:
-        grid, values = scene.grid, np.uint16(scene.read(scene.grid.window, FIVE_BANDS) * 10_000)
+        grid = scene.grid
+        values = np.uint16(scene.read(grid.window, FIVE_BANDS) * 10_000)
     values = np.pad(values, ((0, 0), (0, grid.height), (0, grid.width)), "symmetric")
     for megapixels in (20, 200):
         side = round(1000 * megapixels**0.5)

@@ -24,9 +24,12 @@ JOBS = {
 
 def all_studies(folder):
     yield "Study", "Variant", "Macro F1", "Spread", "Overall", "Against the best", "Seconds", "The study's wall minutes"
-    for name, (data, options) in JOBS.items():
-        case = data and Case(data)
-        inputs = [*case.images, *case.options, "--labels", case.labels] if case else [DATA / "chips/eurosat/train"]
+    for name, (case_name, options) in JOBS.items():
+        if case_name:
+            case = Case(case_name)
+            inputs = [*case.images, *case.options, "--labels", case.labels]
+        else:
+            inputs = [DATA / "chips/eurosat/train"]
         cost = run(*CROPMAP, "study", name, *inputs, *options, "--quick", "-o", folder / name)
         with (folder / name / "results.csv").open(encoding="utf-8-sig") as file:
             for row in csv.DictReader(file):

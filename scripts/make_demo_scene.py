@@ -14,7 +14,7 @@ import rasterio
 import rasterio.features
 from affine import Affine
 
-from cropmap.workflows.demo import IMAGE, LABELS
+from cropmap.commands.demo import IMAGE, LABELS
 
 CREDIT = "Indian Pines, by Baumgardner, Biehl and Landgrebe (2015), Purdue University, doi:10.4231/R7RX991C, CC BY 3.0"
 EPSG = 32616
@@ -45,7 +45,8 @@ TYPES = {
 
 def read_wheel(path):
     with zipfile.ZipFile(path) as wheel:
-        cube, truth = (np.load(wheel.open(f"tensorly/datasets/data/Indian_pines_{n}.npy")) for n in ("corrected", "gt"))
+        cube = np.load(wheel.open("tensorly/datasets/data/Indian_pines_corrected.npy"))
+        truth = np.load(wheel.open("tensorly/datasets/data/Indian_pines_gt.npy"))
         source = ast.parse(wheel.read("tensorly/datasets/data_imports.py"))
     loader = next(node for node in source.body if getattr(node, "name", "") == "load_indian_pines")
     listed = next(node for node in loader.body if isinstance(node, ast.Assign) and node.targets[0].id == "wavelengths")

@@ -7,11 +7,12 @@ import rasterio
 from PIL import Image, ImageDraw, ImageFont
 
 import cropmap
-from cropmap.report.pictures import stretched
+from cropmap.commands.demo import IMAGE
+from cropmap.scene.display import stretched
 from cropmap.scene.opening import open_scene
-from cropmap.workflows.demo import IMAGE
 
-SIDE, GAP = 290, 12
+SIDE = 290
+GAP = 12
 
 page = Image.new("RGB", (2 * SIDE + 2 * GAP + 220, SIDE), "white")
 with open_scene(IMAGE) as scene:
@@ -19,11 +20,13 @@ with open_scene(IMAGE) as scene:
 with tempfile.TemporaryDirectory() as folder:
     result = cropmap.demo(folder)
     with rasterio.open(result.map) as file:
-        colours, mapped = file.colormap(1), Image.fromarray(file.read(1))
+        colours = file.colormap(1)
+        mapped = Image.fromarray(file.read(1))
 mapped.putpalette([channel for value in range(256) for channel in colours[value][:3]])
 for place, picture in enumerate([imagery, mapped]):
     page.paste(picture.resize((SIDE, SIDE), Image.Resampling.NEAREST), (place * (SIDE + GAP), 0))
-pen, left = ImageDraw.Draw(page), 2 * (SIDE + GAP)
+pen = ImageDraw.Draw(page)
+left = 2 * (SIDE + GAP)
 for line, area in enumerate(sorted(result.areas, key=lambda area: -area.pixels)):
     top = 60 + 30 * line
     pen.rounded_rectangle((left, top, left + 16, top + 16), 3, colours[area.value][:3])

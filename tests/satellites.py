@@ -8,6 +8,7 @@ from affine import Affine
 from scenes import TRANSFORM, write_raster
 
 from cropmap.scene.opening import open_scene
+from cropmap.scene.options import ImageOptions
 
 SIDE = 24
 AT_20_M = TRANSFORM @ Affine.scale(2)
@@ -20,7 +21,7 @@ def flat(value, side=SIDE, dtype=np.uint16):
 
 
 def read_bands(images, **options):
-    with open_scene(images, **options) as scene:
+    with open_scene(images, ImageOptions(**options)) as scene:
         return dict(zip(scene.bands, scene.read(scene.grid.window), strict=True))
 
 
@@ -44,8 +45,8 @@ def write_safe(folder, day, count, offset=None, scl=CLEAR, metadata=None):
             write_raster(path, values, transform=TRANSFORM @ Affine.scale(metres / 10), **LOSSLESS)
     offsets = "".join(f'<BOA_ADD_OFFSET band_id="{n}">{offset}</BOA_ADD_OFFSET>' for n in range(13) if offset)
     unit = "<BOA_QUANTIFICATION_VALUE>10000</BOA_QUANTIFICATION_VALUE>"
-    own = f"<Product><PRODUCT_START_TIME>{day}T10:00:31Z</PRODUCT_START_TIME>{unit}{offsets}</Product>"
-    (product / "MTD_MSIL2A.xml").write_bytes(metadata or own.encode())
+    minimal = f"<Product><PRODUCT_START_TIME>{day}T10:00:31Z</PRODUCT_START_TIME>{unit}{offsets}</Product>"
+    (product / "MTD_MSIL2A.xml").write_bytes(metadata or minimal.encode())
     return product
 
 

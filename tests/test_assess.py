@@ -15,7 +15,7 @@ def test_olofssons_worked_example():
     sample = StratifiedSample(mapped, 0.09 * np.array([200_000, 150_000, 3_200_000, 6_450_000]), reference, mapped)
 
     def table(estimate, digits):
-        return [(round(own.value, digits), round(own.margin, digits)) for own in map(estimate, range(4))]
+        return [(round(figure.value, digits), round(figure.margin, digits)) for figure in map(estimate, range(4))]
 
     assert table(sample.area, 0) == [(21_158, 6_158), (11_686, 3_756), (285_770, 15_510), (581_386, 16_282)]
     assert table(sample.users_accuracy, 3) == [(0.880, 0.074), (0.733, 0.101), (0.927, 0.040), (0.963, 0.021)]
@@ -45,8 +45,8 @@ def test_the_intervals_cover_the_true_areas_95_times_in_100(site, tmp_path):
         result = cropmap.assess(site[1], labels=surveyed(drawn.path, truth), out=tmp_path / "run", overwrite=True)
         hectares = [(truth == area.value).sum() * area.hectares / area.pixels for area in result.areas]
         covered += [
-            abs(area.estimate.value - own) <= area.estimate.margin
-            for area, own in zip(result.areas, hectares, strict=True)
+            abs(area.estimate.value - true_hectares) <= area.estimate.margin
+            for area, true_hectares in zip(result.areas, hectares, strict=True)
         ]
     assert 0.9 <= np.mean(covered) <= 0.99
 
@@ -106,8 +106,8 @@ def test_what_would_bias_a_sample_is_refused_or_left_out(site, tmp_path):
     points = surveyed(cropmap.sample(site[1], out=tmp_path / "points.gpkg").path, site[0])
     points.to_file(tmp_path / "points.gpkg", layer="sample")
     once, twice = (
-        cropmap.assess(site[1], labels=own, out=tmp_path / "run", overwrite=True)
-        for own in (points, points.iloc[[*range(len(points)), *range(99)]])
+        cropmap.assess(site[1], labels=survey, out=tmp_path / "run", overwrite=True)
+        for survey in (points, points.iloc[[*range(len(points)), *range(99)]])
     )
     assert twice.areas == once.areas
     for options, cause in [
@@ -122,12 +122,11 @@ def test_what_would_bias_a_sample_is_refused_or_left_out(site, tmp_path):
 
 def test_whether_zero_is_a_class_must_be_said(site, tmp_path):
     theirs = write_raster(tmp_path / "a.tif", np.uint8(site[0] - 1))
-    with pytest.raises(cropmap.CropmapError, match="--nodata none"):
+    with pytest.raises(cropmap.CropmapError, match='`nodata="none"`'):
         cropmap.sample(theirs, out=tmp_path / "a.gpkg")
-    assert [len(cropmap.sample(theirs, out=tmp_path / f"{own}.gpkg", nodata=own).strata) for own in ("none", 0)] == [
-        3,
-        2,
-    ]
+    assert [
+        len(cropmap.sample(theirs, out=tmp_path / f"{nodata}.gpkg", nodata=nodata).strata) for nodata in ("none", 0)
+    ] == [3, 2]
 
 
 def test_a_saved_models_map_is_not_tested_on_its_training_labels(farm, run, tmp_path):

@@ -9,10 +9,10 @@ from scipy.spatial.distance import cdist
 
 import cropmap
 from cropmap.arrays import softmax
-from cropmap.mapping import sieving
-from cropmap.mapping.edges import _sweep
-from cropmap.mapping.familiar import near_any
-from cropmap.mapping.model_file import load_model
+from cropmap.model.edges import _sweep
+from cropmap.model.familiar import near_any
+from cropmap.model.file import load_model
+from cropmap.outputs import sieve
 from cropmap.validation.calibration import fit_calibration
 from cropmap.validation.intervals import overall_intervals, resampled_margins
 from cropmap.validation.proportions import estimate_proportions
@@ -74,11 +74,10 @@ def test_intervals_cover_the_accuracy_when_whole_fields_are_right_or_wrong():
 
 
 def test_the_report_ranks_the_members_and_the_model_keeps_those_with_weight(run):
-    manifest = load_model(run.model).manifest
-    assert {entry.name for entry in manifest.evidence.ranking if entry.weight} == {
-        own.recipe.name for own in manifest.members
-    }
-    assert sum(manifest.finish.weights) == pytest.approx(1)
+    model, evidence = load_model(run.model)
+    weighted = {score.name for score in evidence.ranking if score.weight}
+    assert weighted == {fitted.member.name for fitted in model.blend.members}
+    assert sum(model.blend.finish.weights) == pytest.approx(1)
     assert "How the method was chosen" in run.report.read_text(encoding="utf-8")
 
 
@@ -92,7 +91,8 @@ def test_the_blend_follows_the_member_that_can_see_the_difference(tmp_path):
     result = cropmap.classify(
         write_raster(tmp_path / "a.tif", np.float32(values)), labels=labels, out=tmp_path / "run", quick=True
     )
-    assert all(own.recipe.name.startswith("context") for own in load_model(result.model).manifest.members)
+    model, _ = load_model(result.model)
+    assert all(fitted.member.name.startswith("context") for fitted in model.blend.members)
     assert result.accuracy.kappa > 0.9
 
 
@@ -102,7 +102,7 @@ def test_how_many_labels_were_drawn_does_not_decide_the_hectares(tmp_path):
     image = write_raster(tmp_path / "a.tif", np.float32(rng.normal(10, 1, (2, 240, 240)) + 2.3 * truth))
     shares = []
     for rare, common in ((1600, 400), (400, 1600)):
-        places = [rng.permutation(np.argwhere(own))[:count] for own, count in ((truth, rare), (~truth, common))]
+        places = [rng.permutation(np.argwhere(mask))[:count] for mask, count in ((truth, rare), (~truth, common))]
         boxes = [pixel_box(row, col, row + 1, col + 1) for row, col in np.vstack(places)]
         labels = write_labels(tmp_path / "a.gpkg", boxes, ["weed"] * rare + ["soil"] * common)
         result = cropmap.classify(image, labels=labels, out=tmp_path / "run", quick=True, overwrite=True)
@@ -139,7 +139,7 @@ def test_relabelled_fields_head_the_review_list(tmp_path):
 
 
 def test_no_patch_is_below_the_minimum_and_polygons_are_the_map(tmp_path, monkeypatch):
-    monkeypatch.setattr(sieving, "_BLOCK", 50)
+    monkeypatch.setattr(sieve, "_BLOCK", 50)
     farm = make_farm(tmp_path, noise=0.05)
     farm.values[:, :9, :9] = np.nan
     options = {

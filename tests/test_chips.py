@@ -9,10 +9,11 @@ from PIL import Image
 from scenes import DATA, TRANSFORM, needs_data, read_raster, write_raster
 
 import cropmap
-from cropmap.mapping.chip_trial import LabelledChips, chip_trial
+from cropmap.labels.chips import LabelledChips
 from cropmap.recipes.loading import load_for_chips
 from cropmap.scene.chips import chip_reader
 from cropmap.tiles.runner import Runner
+from cropmap.training.chip_dataset import ChipDataset
 
 COLOURS = {"maize": (40, 160, 40), "soil": (150, 110, 70), "=wheat": (200, 190, 60)}
 DENSE = {"method": "dense", "settings": {"steps": 40}}
@@ -122,9 +123,9 @@ def test_overlapping_georeferenced_chips_are_never_on_both_sides(tmp_path):
     found, recipe = LabelledChips.find(tmp_path), load_for_chips("svm")
     with chip_reader(found.paths) as reader:
         chips = found.checked(reader, Runner())
-        trial = chip_trial(reader, chips, [], [(recipe, recipe.choose_features(reader.example)[0])], 8, 0, Runner())
+        dataset = ChipDataset.of(reader, chips, recipe.members, Runner(), side=8, folds=4, seed=0)
     sites = np.array([path.rpartition("-")[0] for path in chips.paths])
-    folds = trial.split_up(chips, 4).folds
+    folds = dataset.folds
     assert len(folds) == 4
     assert not any(set(sites[fold.training]) & set(sites[fold.held_out]) for fold in folds)
 
@@ -134,7 +135,7 @@ def test_what_is_no_chip_folder_is_explained(chips, farm, tmp_path):
         shutil.copytree(chips[1], tmp_path / "both" / name)
     write_raster(shutil.copytree(chips[1], tmp_path / "mixed") / "soil/9.tif", farm.values)
     for source, cause in [
-        (farm.image, "--labels"),
+        (farm.image, "`labels="),
         (tmp_path / "both", "not classes"),
         (tmp_path / "mixed", "9.tif has 5 bands"),
     ]:

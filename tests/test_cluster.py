@@ -83,10 +83,10 @@ def test_workers_composite_a_season_and_read_from_a_web_server(farm, cluster, tm
 def test_a_study_gives_the_same_figures(farm, cluster, tmp_path):
     options = {"labels": farm.labels, "quick": True, "seeds": 2, "only": ["forest", "svm"]}
     local, spread = (
-        cropmap.study("methods", farm.image, out=tmp_path / name, scheduler=own, **options)
-        for name, own in (("a", None), ("b", cluster.client))
+        cropmap.study("methods", farm.image, out=tmp_path / name, scheduler=scheduler, **options)
+        for name, scheduler in (("a", None), ("b", cluster.client))
     )
-    assert [own.figures for own in spread.variants] == [own.figures for own in local.variants]
+    assert [variant.figures for variant in spread.variants] == [variant.figures for variant in local.variants]
     assert len(spread.variants) == 2
 
 

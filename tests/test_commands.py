@@ -5,7 +5,7 @@ import pytest
 from scenes import case_arguments, needs_data, read_areas
 
 import cropmap
-from cropmap.recipes.loading import load_method, shipped_names
+from cropmap.recipes.loading import MethodOptions, load_recipe, shipped_names
 
 
 def test_help_loads_no_heavy_library():
@@ -43,8 +43,8 @@ def test_inspect_shows_the_grid_bands_and_labels(command, farm):
 def test_a_printed_recipe_loads_as_the_same_method(command, tmp_path, name):
     assert name in command("methods")
     (tmp_path / "mine.toml").write_text(command("methods", name), encoding="utf-8")
-    assert load_method(tmp_path / "mine.toml") == load_method(name)
-    assert load_method(name, quick=True) != load_method(name)
+    assert load_recipe(tmp_path / "mine.toml") == load_recipe(name)
+    assert load_recipe(name, MethodOptions(quick=True)) != load_recipe(name)
 
 
 def test_progress_reaches_the_end_of_every_stage(farm, tmp_path):

@@ -14,8 +14,8 @@ from test_chips import make_chips
 from test_drones import opendronemap
 
 import cropmap
+from cropmap.commands.scenes_file import read_scenes
 from cropmap.recipes.study import load_study
-from cropmap.workflows.scenes import read_scenes
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -82,9 +82,13 @@ def test_the_examples_run(page, files, tmp_path, monkeypatch, command):
         if words[0] in ("predict", "sample") and not Path("run").exists():
             cropmap.classify("ortho.tif", labels="fields.gpkg", out="run", quick=True)
         smaller = [
-            word for key, own in SMALL.items() if key in line for item in own.split() for word in ("--set", item)
+            word
+            for key, settings in SMALL.items()
+            if key in line
+            for setting in settings.split()
+            for word in ("--set", setting)
         ]
-        again = ["--overwrite"] * (page.name not in TUTORIALS and "-o" in words)
+        again = ["--overwrite"] if page.name not in TUTORIALS and "-o" in words else []
         Path(target or "printed.txt").write_text(command(*words, *smaller, *again), encoding="utf-8")
         assert "-o" not in words or Path(words[words.index("-o") + 1]).exists()
         if words[0] == "sample":
@@ -107,4 +111,6 @@ def test_every_link_leads_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists()
         headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE) if anchor else []
-        assert not anchor or anchor in [re.sub(r"[^\w -]", "", own).lower().replace(" ", "-") for own in headings]
+        assert not anchor or anchor in [
+            re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings
+        ]

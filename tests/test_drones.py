@@ -8,6 +8,7 @@ from scenes import BANDS, DATA, TRANSFORM, make_farm, needs_data, read_raster, w
 
 import cropmap
 from cropmap.scene.opening import open_scene
+from cropmap.scene.options import ImageOptions
 
 FINE = TRANSFORM @ Affine.scale(0.05)
 OUTSIDE = np.hypot(*np.mgrid[:120, :120]) < 15
@@ -107,7 +108,9 @@ def test_each_programs_folder_gives_the_same_map(field, plain_map, tmp_path, pro
     ],
 )
 def test_presets_know_the_order_even_with_an_alpha_band(field, tmp_path, sensor, order):
-    with open_scene(write(tmp_path / "a.tif", with_alpha(field.values[order], 255)), sensor=sensor) as scene:
+    with open_scene(
+        write(tmp_path / "a.tif", with_alpha(field.values[order], 255)), ImageOptions(sensor=sensor)
+    ) as scene:
         assert scene.bands == tuple(BANDS[band] for band in sorted(order))
         np.testing.assert_array_equal(
             scene.read(scene.grid.window), np.where(OUTSIDE, np.nan, field.values[sorted(order)])
@@ -140,7 +143,7 @@ def test_unnamed_bands_work_until_a_name_is_needed_and_a_missing_blue_is_reporte
         {"labels": field.labels, "out": tmp_path / "run", "overwrite": True},
     )
     assert field.agreement(cropmap.classify(unnamed, **options, **QUICK).map) > 0.9
-    with pytest.raises(cropmap.CropmapError, match=r"--bands .* or give --sensor"):
+    with pytest.raises(cropmap.CropmapError, match=r"`bands=.* or give `sensor="):
         cropmap.classify(unnamed, features="ndvi", **options, **QUICK)
     result = cropmap.classify(write(tmp_path / "b.tif", field.values[1:], names=BANDS[1:]), **options, **QUICK)
     assert "the image has no blue band" in result.report.read_text(encoding="utf-8")

@@ -80,7 +80,7 @@ def test_damaged_and_newer_models_are_refused(farm, run, refused, tmp_path):
     model.write_bytes(run.model.read_bytes()[:-200])
     assert "damaged" in refused("predict", model, farm.image)
     with zipfile.ZipFile(run.model) as source, zipfile.ZipFile(model, "w") as target:
-        target.writestr("manifest.json", json.dumps(json.loads(source.read("manifest.json")) | {"format": 2}))
+        target.writestr("manifest.json", json.dumps(json.loads(source.read("manifest.json")) | {"format": 99}))
     assert "newer cropmap" in refused("predict", model, farm.image)
 
 
@@ -92,7 +92,7 @@ def test_an_earlier_run_survives_a_second_one_and_an_interrupted_overwrite(farm,
         if stage == "Mapping" and done:
             raise KeyboardInterrupt
 
-    with pytest.raises(cropmap.CropmapError, match="--overwrite"):
+    with pytest.raises(cropmap.CropmapError, match="`overwrite=True`"):
         cropmap.classify(farm.image, labels=farm.labels, out=folder)
     with pytest.raises(KeyboardInterrupt):
         cropmap.classify(farm.image, labels=farm.labels, out=folder, quick=True, overwrite=True, progress=interrupt)

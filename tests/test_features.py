@@ -90,7 +90,7 @@ def test_window_texture_equals_scikit_images(radius, levels, seed):
         matrix = graycomatrix(window, [1], np.arange(4) * np.pi / 4, levels + 1, symmetric=True)[1:, 1:]
         names = {"asm": "ASM", "corr": "correlation", "ent": "entropy", "idm": "homogeneity"}
         expected = {ours: graycoprops(matrix, theirs).mean() for ours, theirs in names.items()}
-        q = np.array([np.bincount(sums.ravel(), own.ravel() / own.sum()) for own in np.moveaxis(matrix, 3, 0)])
+        q = np.array([np.bincount(sums.ravel(), counts.ravel() / counts.sum()) for counts in np.moveaxis(matrix, 3, 0)])
         offsets = np.arange(q.shape[1]) - (q @ np.arange(q.shape[1]))[:, None]
         expected |= {"savg": -offsets[:, 0].mean(), "sent": -(q * np.log(q + (q == 0))).sum() / 4}
         expected |= {"shade": (q * offsets**3).sum() / 4, "svar": (q * offsets**2).sum() / 4}
@@ -168,5 +168,5 @@ def test_a_formula_is_only_ever_arithmetic_on_bands(farm, tmp_path, formula):
 def test_any_formula_gives_numbers_or_is_refused(tokens):
     with ExitStack() as stack, suppress(cropmap.CropmapError):
         scene = scene_of(stack, np.ones((2, 2, 2), np.float32), ["red", "nir"])
-        features, _ = choose_features(scene, ["own=" + "".join(tokens)], [1])
+        features, _ = choose_features(scene, ["custom=" + "".join(tokens)], [1])
         assert np.isfinite(features.read(scene, scene.grid.window)[0]).all()

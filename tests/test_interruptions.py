@@ -44,7 +44,7 @@ def test_a_killed_run_leaves_the_earlier_one_whole_and_resumes_to_the_same_map(
         == -signal.SIGKILL
     )
     assert visible(folder) == before
-    with next(folder.glob(".resume-map/stage-*")).open("ab") as journal:
+    with next(folder.glob(".checkpoints/stage-*")).open("ab") as journal:
         journal.write(b"half a record, as a power cut leaves it")
     monkeypatch.setattr(plan, "_LARGEST_TILE", 32)
     with caplog.at_level("INFO", "cropmap"):

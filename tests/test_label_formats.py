@@ -27,6 +27,7 @@ import cropmap
 from cropmap import CropmapError
 from cropmap.labels.envi import read_envi_regions
 from cropmap.labels.labels import read_labels
+from cropmap.labels.options import LabelOptions
 from cropmap.labels.samples import draw_samples
 from cropmap.scene.grid import Grid
 from cropmap.scene.opening import open_scene
@@ -48,7 +49,7 @@ def scene(stack):
 
 
 def pixels(scene, source, **options):
-    census = draw_samples(scene, read_labels(source, scene.grid, **options), Runner(), 10**6)[1]
+    census = draw_samples(scene, read_labels(source, scene, LabelOptions(**options)), Runner(), 10**6)[1]
     return {count.name: count.pixels for count in census.classes}
 
 
@@ -95,16 +96,16 @@ def test_a_lost_prj_and_swapped_axes_show_both_extents(scene, tmp_path):
     degrees.set_geometry(shapely.transform(degrees.geometry.force_2d(), np.fliplr), crs=4326).to_file(
         tmp_path / "b.gpkg"
     )
-    for name, own in (("a.shp", "x 500020 to 500330"), ("b.gpkg", "x 45.15")):
-        with pytest.raises(CropmapError, match=f"spans {own}.* the image spans x 500000 to 500400"):
-            read_labels(tmp_path / name, scene.grid)
+    for name, extent in (("a.shp", "x 500020 to 500330"), ("b.gpkg", "x 45.15")):
+        with pytest.raises(CropmapError, match=f"spans {extent}.* the image spans x 500000 to 500400"):
+            read_labels(tmp_path / name, scene)
 
 
 def test_a_geojson_feature_that_gdal_would_skip_stops_the_run(scene, tmp_path):
     text = FIELDS.to_crs(4326).to_json().replace('"Feature"', '"Featur"', 1)
     (tmp_path / "a.geojson").write_text(text, encoding="utf-8")
     with pytest.raises(CropmapError, match="lists 3 features"):
-        read_labels(tmp_path / "a.geojson", scene.grid)
+        read_labels(tmp_path / "a.geojson", scene)
 
 
 @pytest.mark.parametrize(
@@ -119,7 +120,7 @@ def test_a_geojson_feature_that_gdal_would_skip_stops_the_run(scene, tmp_path):
 )
 def test_tables_of_points_as_spreadsheets_save_them(scene, tmp_path, text):
     (tmp_path / "a.csv").write_bytes(text.encode())
-    labels = read_labels(tmp_path / "a.csv", scene.grid)
+    labels = read_labels(tmp_path / "a.csv", scene)
     assert shapely.get_coordinates(labels.geometries).astype(int).tolist() == [[5, 5], [15, 15]]
     assert [labels.legend[position].name for position in labels.classes] == ["a", "b"]
 
@@ -130,14 +131,14 @@ def test_tables_of_points_as_spreadsheets_save_them(scene, tmp_path, text):
         (b"lon,lat,class\n15,0007,45,15298,a\n", "both the decimal mark and the separator"),
         (b"lon,lat,class\n15\xc2\xb0 0',45.15,a\n", "Line 2 .* not a plain number"),
         (b"field,class\n1,a\n", "no row of headings"),
-        (b"lon,lat,class\n15.0007,45.15298,Gr\xfcnland\n", "--encoding"),
+        (b"lon,lat,class\n15.0007,45.15298,Gr\xfcnland\n", "`encoding=`"),
         (b"lon,lat,class,Class\n15.0007,45.15298,a,b\n", "several columns"),
     ],
 )
 def test_an_ambiguous_table_names_its_cause(scene, tmp_path, content, cause):
     (tmp_path / "a.csv").write_bytes(content)
     with pytest.raises(CropmapError, match=cause):
-        read_labels(tmp_path / "a.csv", scene.grid)
+        read_labels(tmp_path / "a.csv", scene)
 
 
 def labelme(path, shapes, width=20, height=20):
@@ -168,7 +169,7 @@ def test_labelme_shapes_are_scaled_from_a_smaller_copy_and_files_share_a_legend(
         == {"Box": 28, "disc": 316, "dot": 1, "mask": 12, "row": 10, "triangle": 36}
     )
     with pytest.raises(CropmapError, match="another shape"):
-        read_labels(labelme(tmp_path / "c.json", first, 30), scene.grid)
+        read_labels(labelme(tmp_path / "c.json", first, 30), scene)
 
 
 def test_labels_in_pixels_stay_in_place_inside_a_boundary(farm, tmp_path):
@@ -198,7 +199,7 @@ def test_envi_regions_in_pixels_or_on_the_map_keep_names_and_colours(scene, tmp_
     ):
         (tmp_path / "a.xml").write_text(text)
         assert pixels(scene, tmp_path / "a.xml") == {"Rice": 96}
-        assert read_labels(tmp_path / "a.xml", scene.grid).legend[0].colour == "#0080ff"
+        assert read_labels(tmp_path / "a.xml", scene).legend[0].colour == "#0080ff"
 
 
 def test_an_envi_classification_keeps_its_names_and_colours(scene, tmp_path):
@@ -210,7 +211,7 @@ def test_an_envi_classification_keeps_its_names_and_colours(scene, tmp_path):
         "classes = 3\nclass lookup = {0, 0, 0, 255, 0, 0, 0, 0, 255}\nclass names = {Unclassified, Wheat, Rice}\n"
     )
     assert pixels(scene, tmp_path / "classes.hdr") == pixels(scene, tmp_path / "classes") == {"Wheat": 80, "Rice": 120}
-    assert [entry.colour for entry in read_labels(tmp_path / "classes", scene.grid).legend] == ["#ff0000", "#0000ff"]
+    assert [entry.colour for entry in read_labels(tmp_path / "classes", scene).legend] == ["#ff0000", "#0000ff"]
 
 
 @needs_data
@@ -225,7 +226,9 @@ def test_the_real_labelme_and_envi_files():
         read_envi_regions(folder / "envi-roi/ROI.xml", GRID),
         geopandas.read_file(folder / "envi-roi/ROI.shp"),
     )
-    first, second = (shapely.union_all(shapely.make_valid(np.array(own))) for own in (ours.geometries, theirs.geometry))
+    first, second = (
+        shapely.union_all(shapely.make_valid(np.array(shapes))) for shapes in (ours.geometries, theirs.geometry)
+    )
     assert (first & second).area / (first | second).area > 0.9
     in_pixels = read_envi_regions(folder / "envi-roi/pixel-coordinates.xml", GRID)
     assert in_pixels.geometries[0].equals(pixel_box(328, 323, 355, 372))
@@ -257,7 +260,7 @@ def test_a_class_that_is_never_mapped_has_area_zero(farm, tmp_path):
 def test_thousands_of_classes_are_taken_for_ids(scene, tmp_path):
     labels = write_labels(tmp_path / "a.gpkg", [pixel_box(0, 0, 1, 1)] * 3000, range(3000))
     with pytest.raises(CropmapError, match="probably an id"):
-        read_labels(labels, scene.grid)
+        read_labels(labels, scene)
 
 
 def test_deep_nesting_and_entity_bombs_are_refused(scene, tmp_path):
@@ -268,7 +271,7 @@ def test_deep_nesting_and_entity_bombs_are_refused(scene, tmp_path):
     )
     for name in ("a.json", "a.xml"):
         with pytest.raises(CropmapError, match=name):
-            read_labels(tmp_path / name, scene.grid)
+            read_labels(tmp_path / name, scene)
 
 
 NUMBERS = st.integers(-5, 50) | st.floats()
@@ -333,10 +336,10 @@ def test_a_file_for_each_crop_and_never_an_id_gives_the_classes(scene, tmp_path)
     ]
     assert pixels(scene, files) == {"maize": 96, "rye": 26}
     with pytest.raises(CropmapError, match="looks like classes"):
-        read_labels(files[1], scene.grid)
+        read_labels(files[1], scene)
 
 
 def test_a_misspelt_field_in_a_filter_is_named(scene, tmp_path):
     FIELDS.to_file(tmp_path / "a.gpkg")
     with pytest.raises(CropmapError, match="no field 'clas'"):
-        read_labels(tmp_path / "a.gpkg", scene.grid, where="\"clas\" <> 'maize'")
+        read_labels(tmp_path / "a.gpkg", scene, LabelOptions(where="\"clas\" <> 'maize'"))

@@ -6,6 +6,7 @@ from scenes import TRANSFORM, pixel_box, scene_of, write_labels, write_raster, w
 
 from cropmap import CropmapError
 from cropmap.labels.labels import read_labels
+from cropmap.labels.options import LabelOptions
 from cropmap.labels.samples import draw_samples
 from cropmap.tiles.runner import Runner
 
@@ -20,7 +21,7 @@ def scene(stack):
 
 
 def census(scene, source, **options):
-    return draw_samples(scene, read_labels(source, scene.grid, **options), Runner(), 10_000)[1]
+    return draw_samples(scene, read_labels(source, scene, LabelOptions(**options)), Runner(), 10_000)[1]
 
 
 def pixels(scene, source, **options):
@@ -38,12 +39,12 @@ def test_a_label_raster_keeps_its_numbers(scene, tmp_path):
     values[2:6, 2:7], values[10:20, 10:13] = 6, 300
     path = write_raster(tmp_path / "labels.tif", values)
     assert pixels(scene, path) == {"6": 20, "300": 30}
-    assert [entry.value for entry in read_labels(path, scene.grid).legend] == [6, 300]
+    assert [entry.value for entry in read_labels(path, scene).legend] == [6, 300]
 
 
 def test_classes_count_from_one_where_a_number_cannot_be_a_map_value(scene, tmp_path):
     path = write_labels(tmp_path / "a.gpkg", [*BOXES, pixel_box(22, 22, 24, 24)], [300, 0, 6])
-    legend = read_labels(path, scene.grid).legend
+    legend = read_labels(path, scene).legend
     assert [(entry.value, entry.name) for entry in legend] == [(1, "0"), (2, "6"), (3, "300")]
 
 
@@ -51,7 +52,7 @@ def test_case_and_spaces_do_not_split_a_class_and_empty_ones_are_counted(scene, 
     points = [shapely.Point(TRANSFORM @ (col + 0.5, 0.5)) for col in range(6)]
     path = write_labels(tmp_path / "a.gpkg", points, ["Maize", "maize", "maize ", "玉米", " ", None])
     assert pixels(scene, path) == {"maize": 3, "玉米": 1}
-    assert "2 labels" in read_labels(path, scene.grid).notes[0]
+    assert "2 labels" in read_labels(path, scene).notes[0]
 
 
 def test_slivers_and_bow_ties_are_samples(scene, tmp_path):
@@ -68,7 +69,7 @@ def test_disputed_pixels_and_unusable_labels_are_counted(scene, tmp_path):
 
 
 def test_thinned_samples_are_weighted_back_to_the_labelled_area(scene, tmp_path):
-    labels = read_labels(write_labels(tmp_path / "a.gpkg", [pixel_box(0, 10, 30, 40), BOXES[0]], "aa"), scene.grid)
+    labels = read_labels(write_labels(tmp_path / "a.gpkg", [pixel_box(0, 10, 30, 40), BOXES[0]], "aa"), scene)
     samples, _ = draw_samples(scene, labels, Runner(), 100)
     assert 70 < len(samples) < 130
     assert np.bincount(samples.fields, samples.weights) == pytest.approx([900, 20])
@@ -77,7 +78,7 @@ def test_thinned_samples_are_weighted_back_to_the_labelled_area(scene, tmp_path)
 def test_an_ambiguous_class_field_lists_the_candidates(scene, tmp_path):
     path = write_shapes(tmp_path / "a.gpkg", BOXES, kind=["maize", "rye"], owner=["north", "south"])
     with pytest.raises(CropmapError, match=r"kind \(maize and rye\); owner"):
-        read_labels(path, scene.grid)
+        read_labels(path, scene)
     assert pixels(scene, path, class_field="KIND", where="owner = 'south'") == {"rye": 30}
 
 

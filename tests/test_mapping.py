@@ -114,7 +114,7 @@ def test_finer_pixels_are_classified_at_the_models_size(farm, run, tmp_path):
 
 def test_another_value_scale_is_refused_until_it_is_stated(farm, run, tmp_path):
     image = write_raster(tmp_path / "counts.tif", np.uint16(farm.values.clip(1e-4) * 10_000), BANDS)
-    with pytest.raises(cropmap.CropmapError, match="--scale"):
+    with pytest.raises(cropmap.CropmapError, match="`scale=`"):
         cropmap.predict(run.model, image, out=tmp_path / "run")
     assert farm.agreement(cropmap.predict(run.model, image, out=tmp_path / "run", scale=1e-4).map) > 0.9
 

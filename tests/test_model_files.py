@@ -1,4 +1,5 @@
 import json
+import tomllib
 import zipfile
 from contextlib import suppress
 from pathlib import Path
@@ -9,21 +10,36 @@ import pytest
 import safetensors.numpy
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scenes import read_raster
+from scenes import make_farm, read_raster, write_shapes
+from test_chips import make_chips
 
 import cropmap
-from cropmap.learners import AnyLearner
-from cropmap.mapping.model_file import checksum, load_model
-from cropmap.recipes.loading import load_method
+from cropmap.model.file import checksum, load_model
+from cropmap.recipes.loading import MethodOptions, load_recipe
+from cropmap.recipes.networks import AnyLearner
+from cropmap.recipes.printing import as_toml
+from cropmap.recipes.study import load_study
 
 SAVED = Path(__file__).parent / "models/format-1"
-KINDS = [kind.model_fields["kind"].default for kind in get_args(get_args(AnyLearner)[0])] + ["blend"]
+SAVED_UNITS = Path(__file__).parent / "models/format-1-units"
+SAVED_RECIPES = Path(__file__).parent / "recipes/format-1"
+LEARNER_KINDS = [kind.model_fields["kind"].default for kind in get_args(get_args(AnyLearner)[0])]
+KINDS = [kind for kind in LEARNER_KINDS if kind != "scikit-learn"] + ["blend"]
 LIGHT = [kind for kind in KINDS if kind not in ("unet", "patch-net")]
 ODD = st.sampled_from([None, -1, 0, 1, 2, 10**9, 1e308, "", "nir", "<b>", [], [0], {}, True])
 
 
-def contents(kind):
-    with zipfile.ZipFile(SAVED / f"{kind}.cropmap") as archive:
+@pytest.fixture(scope="module")
+def saved_again(tmp_path_factory):
+    """The same models in today's format."""
+    folder = tmp_path_factory.mktemp("models")
+    for kind in LIGHT:
+        cropmap.load(SAVED / f"{kind}.cropmap").save(folder / f"{kind}.cropmap")
+    return folder
+
+
+def contents(kind, folder=SAVED):
+    with zipfile.ZipFile(folder / f"{kind}.cropmap") as archive:
         return json.loads(archive.read("manifest.json")), safetensors.numpy.load(archive.read("arrays.safetensors"))
 
 
@@ -42,6 +58,59 @@ def test_a_format_1_model_still_gives_its_map(tmp_path, kind):
     result = cropmap.predict(SAVED / f"{kind}.cropmap", SAVED / "scene.tif", out=tmp_path)
     # Another processor rounds differently, which may turn a pixel on the edge between two classes.
     assert np.mean(read_raster(result.map) == read_raster(SAVED / f"{kind}.tif")) > 0.995
+
+
+@pytest.mark.parametrize("kind", ["objects-blend", "pooled", "parcels"])
+def test_a_format_1_model_of_objects_still_gives_its_map(tmp_path, kind):
+    register = write_shapes(tmp_path / "register.gpkg", make_farm(tmp_path, across=4, side=12).fields, number=range(16))
+    result = cropmap.predict(
+        SAVED_UNITS / f"{kind}.cropmap", SAVED / "scene.tif", parcels=register, out=tmp_path / "run"
+    )
+    assert np.mean(read_raster(result.map) == read_raster(SAVED_UNITS / f"{kind}.tif")) > 0.995
+
+
+def test_a_format_1_model_of_chips_still_gives_its_classes(tmp_path):
+    result = cropmap.predict(SAVED_UNITS / "chips.cropmap", make_chips(tmp_path / "chips", 1), out=tmp_path / "run")
+    assert result.predictions.read_text("utf-8") == (SAVED_UNITS / "chips.csv").read_text("utf-8")
+
+
+def leaves(value):
+    if isinstance(value, dict | list):
+        return [leaf for inner in (value.values() if isinstance(value, dict) else value) for leaf in leaves(inner)]
+    return [value]
+
+
+@pytest.mark.parametrize("kind", LIGHT)
+def test_the_migration_loses_nothing(saved_again, kind):
+    old, old_arrays = contents(kind)
+    new, new_arrays = contents(kind, saved_again)
+    np.testing.assert_equal(new_arrays, old_arrays)
+    assert new["evidence"] == old["evidence"] | {"quick": True}
+    assert new["finish"]["corrections"] == old["finish"]["trust"]
+    assert [new[key] for key in ("imagery", "legend", "trained")] == [
+        old[key] for key in ("imagery", "legend", "trained")
+    ]
+    del old["versions"]
+    assert set(leaves(old)) <= set(leaves(new))
+
+
+def settings_in(table):
+    """The values of a TOML file by their place in it."""
+    values = {}
+    for key, value in table.items() if isinstance(table, dict) else enumerate(table):
+        inner = settings_in(value) if isinstance(value, dict | list) else {(): value}
+        values |= {(key, *place): leaf for place, leaf in inner.items()}
+    return values
+
+
+@pytest.mark.parametrize("name", ["auto", "obia-rf", "rsmpa", "obia-schemes"])
+def test_a_format_1_recipe_or_study_opens_whole(name):
+    path = SAVED_RECIPES / f"{name}.toml"
+    opened = load_study(path) if name == "obia-schemes" else load_recipe(path)
+    assert (
+        settings_in(tomllib.loads(path.read_text("utf-8"))).items()
+        <= settings_in(tomllib.loads(as_toml(opened))).items()
+    )
 
 
 def test_altered_oversized_and_hollow_models_are_refused(tmp_path):
@@ -69,9 +138,9 @@ def maps_or_is_refused(path):
 
 
 @settings(max_examples=250)
-@given(st.sampled_from(LIGHT), st.data(), ODD)
-def test_any_change_to_a_manifest_maps_or_is_refused(tmp_path_factory, kind, data, value):
-    manifest, arrays = contents(kind)
+@given(st.sampled_from(LIGHT), st.booleans(), st.data(), ODD)
+def test_any_change_to_a_manifest_maps_or_is_refused(tmp_path_factory, saved_again, kind, is_old, data, value):
+    manifest, arrays = contents(kind, SAVED if is_old else saved_again)
     places = list(places_in(manifest))
     holder, key = places[data.draw(st.integers(0, len(places) - 1))]
     holder[key] = value
@@ -96,18 +165,20 @@ def test_any_damaged_byte_is_refused_or_harmless(tmp_path_factory, data, cut):
     content[place := data.draw(st.integers(0, len(content) - 1) | st.integers(-200, -1))] ^= 0x55
     (path := tmp_path_factory.getbasetemp() / "any.cropmap").write_bytes(content[:place] if cut else content)
     with suppress(cropmap.CropmapError):
-        assert load_model(path).manifest == load_model(SAVED / "linear.cropmap").manifest
+        (model, evidence), (intact, intact_evidence) = load_model(path), load_model(SAVED / "linear.cropmap")
+        assert (model.recipe, model.imagery, model.blend.finish) == (intact.recipe, intact.imagery, intact.blend.finish)
+        assert evidence.model_dump() == intact_evidence.model_dump()
 
 
 @settings(max_examples=200)
 @given(st.sampled_from(["auto", "forest", "rsmpa", "obia-rf"]), st.data(), ODD | st.text(max_size=12))
 def test_any_recipe_loads_or_is_refused(tmp_path_factory, name, data, value):
-    recipe = load_method(name)
+    recipe = load_recipe(name)
     lines = recipe.to_toml().splitlines()
     line = data.draw(st.sampled_from([n for n, line in enumerate(lines) if line and line[0] != "#"]))
     lines[line] = f"{lines[line].partition(' = ')[0]} = {json.dumps(value)}"
     (path := tmp_path_factory.getbasetemp() / "any.toml").write_text("\n".join(lines), "utf-8")
-    key = data.draw(st.sampled_from(recipe.parts[0].paths))
+    key = data.draw(st.sampled_from(recipe.paths + recipe.members[0].paths))
     for source, changes in ((path, {}), (name, {key: value})):
         with suppress(cropmap.CropmapError):
-            assert load_method(source, settings=changes).parts
+            assert load_recipe(source, MethodOptions(settings=changes)).members

@@ -78,15 +78,15 @@ def test_texture_equals_scikit_images(stack, seed):
     def matrices(mask):
         return np.int64(graycomatrix(grey * mask, [1], list(ANGLES.values()), symmetric=True))
 
-    for own in range(1, ids.max() + 1):
+    for zone in range(1, ids.max() + 1):
         # The pairs with a pixel in the object: those in it and its rim, less those in the rim alone.
-        around = binary_dilation(ids == own, np.ones((3, 3)))
-        counts = matrices(around) - matrices(around & (ids != own))
+        around = binary_dilation(ids == zone, np.ones((3, 3)))
+        counts = matrices(around) - matrices(around & (ids != zone))
         counts[0] = counts[:, 0] = 0
         views = {"": counts.sum(axis=3, keepdims=True)} | {f"_{a}": counts[..., [n]] for n, a in enumerate(ANGLES)}
         for view, matrix in views.items():
             expected = [graycoprops(matrix, PROPERTIES.get(name, name)).item() for name in STATISTICS]
-            ours = [found[f"red_glcm_{name}{view}"][own - 1] for name in STATISTICS]
+            ours = [found[f"red_glcm_{name}{view}"][zone - 1] for name in STATISTICS]
             assert ours == pytest.approx(expected, rel=1e-4, abs=1e-6)
 
 
@@ -116,8 +116,8 @@ def test_rectangles_and_ellipses_fit_themselves():
 
 
 @given(st.integers(0, 999), st.integers(1, 4))
-def test_geometry_equals_a_count_of_pixels(seed, own):
-    mask = np.pad(patches((14, 17), seed) == own, 20)
+def test_geometry_equals_a_count_of_pixels(seed, zone):
+    mask = np.pad(patches((14, 17), seed) == zone, 20)
     mask[25, 25] = True
     found, pixels = shape_of(mask), mask.sum()
     covariance = np.cov(np.nonzero(mask), ddof=0) + np.eye(2) / 12

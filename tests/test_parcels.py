@@ -115,8 +115,8 @@ def test_a_time_keeps_its_moment_and_a_date_stays_a_date(farm, tmp_path, as_file
     properties = [{"seen": "2026-05-02T10:30:00+02:00", "sown": "2026-04-01"}, {"seen": None, "sown": None}]
     shapes = geopandas.GeoSeries(farm.fields[:2], crs=32633).to_crs(4326)
     features = [
-        {"type": "Feature", "properties": own, "geometry": shape.__geo_interface__}
-        for own, shape in zip(properties, shapes, strict=True)
+        {"type": "Feature", "properties": attributes, "geometry": shape.__geo_interface__}
+        for attributes, shape in zip(properties, shapes, strict=True)
     ]
     (path := tmp_path / "a.geojson").write_text(json.dumps({"type": "FeatureCollection", "features": features}))
     _, result = classified(farm, path if as_file else geopandas.read_file(path), tmp_path / "run")
@@ -130,7 +130,7 @@ def test_parcels_as_objects_leave_the_rest_unmapped_and_are_needed_to_predict(fa
     _, result = classified(farm, parcels, tmp_path / "run", polygons=True, **RECIPES["parcels"])
     np.testing.assert_array_equal(read_raster(result.map), farm.truth * (np.arange(120) < 100)[:, None])
     assert geopandas.read_file(result.objects).sort_values("id")["class"].tolist() == farm.crops[:30]
-    with pytest.raises(cropmap.CropmapError, match="--parcels"):
+    with pytest.raises(cropmap.CropmapError, match="`parcels=`"):
         cropmap.predict(result.model, farm.image, out=tmp_path / "again")
 
 

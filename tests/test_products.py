@@ -140,7 +140,7 @@ def test_an_unexplained_offset_stops_indices_and_mixing_until_it_is_settled(tmp_
     harmonised = write_raster(tmp_path / "sentinel2_2021-06-01.tif", [flat(150), flat(3150)], ["B4", "B8"])
     assert cropmap.stack(shifted, out=tmp_path / "bands.tif").bands == ("red", "nir")
     for images, features in [(shifted, "ndvi"), ([shifted, harmonised], "bands")]:
-        with pytest.raises(CropmapError, match=r"sentinel2_2023-06-01\.tif .* --offset"):
+        with pytest.raises(CropmapError, match=r"sentinel2_2023-06-01\.tif .* `offset="):
             cropmap.stack(images, features=features, out=tmp_path / "a.tif")
     settled = read_bands([shifted, harmonised], offset=-1000)
     assert [values[0, 0] for values in settled.values()] == pytest.approx([0.015, 0.315] * 2)
@@ -202,7 +202,7 @@ def test_damaged_downloads_and_unusable_sources_are_named(tmp_path):
     far = write_raster(tmp_path / "srtm.tif", flat(5), transform=TRANSFORM @ Affine.translation(900, 0))
     with pytest.raises(CropmapError, match=r"share no ground: srtm\.tif"):
         read_bands([product, far])
-    with pytest.raises(CropmapError, match=r"No image lies in --dates 2023-07.* \(T33UUU_20230601"):
+    with pytest.raises(CropmapError, match=r'No image lies in `dates="2023-07.* \(T33UUU_20230601'):
         read_bands(product, dates="2023-07")
     with pytest.raises(CropmapError, match=r"No date is clear.*T33UUU_20230801"):
         read_bands([product, write_safe(tmp_path, "2023-08-01", 1500, scl=CLEAR + 5)], dates="2023-07/")
@@ -225,12 +225,12 @@ def test_a_stated_offset_reaches_every_date_of_a_download_and_a_stack_keeps_the_
     assert [values[0, 0] for values in read_bands(folder, offset=-1000).values()] == pytest.approx(
         [0.05, 0.3, -0.012, 0.3]
     )
-    with pytest.raises(CropmapError, match="--offset"):
+    with pytest.raises(CropmapError, match="`offset="):
         cropmap.stack(folder / "S2_20230501.tif", features="ndvi", out=tmp_path / "a.tif")
     stack = cropmap.stack(
         write_raster(tmp_path / "S2_export.tif", [flat(1100), flat(4000)], ["B4", "B8"]), out=tmp_path / "a.tif"
     )
-    with pytest.raises(CropmapError, match="--offset"):
+    with pytest.raises(CropmapError, match="`offset="):
         cropmap.stack(stack.path, features="ndvi", out=tmp_path / "b.tif")
 
 

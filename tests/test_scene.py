@@ -9,13 +9,14 @@ from cropmap import CropmapError
 from cropmap.scene import bands
 from cropmap.scene.grid import Grid, Window
 from cropmap.scene.opening import open_scene
+from cropmap.scene.options import ImageOptions
 from cropmap.scene.scene import valid_pixels
 
 VALUES = np.random.default_rng(0).integers(100, 5000, (5, 30, 40)).astype(np.uint16)
 
 
 def read_all(images, **options):
-    with open_scene(images, **options) as scene:
+    with open_scene(images, ImageOptions(**options)) as scene:
         return scene.read(scene.grid.window)
 
 

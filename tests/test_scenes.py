@@ -59,7 +59,8 @@ def test_whole_scenes_can_be_held_out_and_predicting_many_resumes(sites, tmp_pat
     started = []
 
     def interrupt(stage, done, total):
-        started.extend([stage] * (stage == "Mapping" and not done))
+        if stage == "Mapping" and not done:
+            started.append(stage)
         if len(started) == 2 and stage == "Mapping" and not done:
             raise KeyboardInterrupt
 
@@ -85,7 +86,7 @@ def test_a_field_flown_twice_does_not_vouch_for_itself(tmp_path):
     [
         ('"Süd"', '"../out"', "name"),
         ('"Süd"', '"North"', "name of its own"),
-        ("bands =", "scale = 1000\nbands =", "In the scene 'Süd'.*--scale"),
+        ("bands =", "scale = 1000\nbands =", "In the scene 'Süd'.*`scale="),
         ("south/finer", "south/lost", "In the scene 'Süd'.*lost.tif"),
     ],
 )

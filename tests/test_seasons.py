@@ -107,7 +107,7 @@ def test_a_stack_is_the_same_in_any_tiles_and_reads_back_by_name(season, tmp_pat
     np.testing.assert_allclose(
         back["ndvi@may"], (back["nir@may"] - back["red@may"]) / (back["nir@may"] + back["red@may"]), atol=1e-6
     )
-    with pytest.raises(CropmapError, match="--overwrite"):
+    with pytest.raises(CropmapError, match="`overwrite="):
         cropmap.stack(season, out=whole.path)
 
 

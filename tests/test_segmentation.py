@@ -13,10 +13,12 @@ from skimage.measure import label
 
 import cropmap
 from cropmap.objects import graph
+from cropmap.objects.criterion import Criterion
 from cropmap.objects.graph import merge_window
-from cropmap.objects.merging import Criterion, cut
-from cropmap.objects.segmenter import Segmentation, Segmenter
+from cropmap.objects.merging import cut
+from cropmap.objects.segmenter import Segmenter
 from cropmap.objects.survey import Survey
+from cropmap.recipes.segmentation import Segmentation
 from cropmap.scene.grid import Window
 from cropmap.scene.opening import open_scene
 from cropmap.tiles import plan
@@ -48,7 +50,7 @@ def plainly_merged(levels, scale, shape, compactness):
             (a, b): heterogeneity((ids == a) | (ids == b)) - heterogeneity(ids == a) - heterogeneity(ids == b)
             for a, b in neighbours(ids)
         }
-        best = {own: pair for pair in sorted(costs, key=costs.get, reverse=True) for own in pair}
+        best = {region: pair for pair in sorted(costs, key=costs.get, reverse=True) for region in pair}
         if not (pairs := [(a, b) for (a, b), cost in costs.items() if best[a] == best[b] and cost < scale**2]):
             return ids
         for a, b in pairs:
@@ -160,10 +162,10 @@ def test_the_surveys_measures_follow_their_definitions(tmp_path):
     scales, spreads, variances, morans = [8, 15, 25, 40], [], [], []
     for scale in scales:
         ids, grey = cut(tree.parents, tree.heights, scale**2)[0].reshape(60, 60), levels[0] / 4
-        objects = [grey[ids == own] for own in range(ids.max() + 1)]
-        spreads.append(np.mean([own.std() for own in objects]))
-        variances.append(sum(own.size * own.var() for own in objects) / grey.size)
-        z = np.array([own.mean() for own in objects]) - grey.mean()
+        objects = [grey[ids == zone] for zone in range(ids.max() + 1)]
+        spreads.append(np.mean([pixels.std() for pixels in objects]))
+        variances.append(sum(pixels.size * pixels.var() for pixels in objects) / grey.size)
+        z = np.array([pixels.mean() for pixels in objects]) - grey.mean()
         morans.append(np.mean([z[a] * z[b] for a, b in neighbours(ids)]) / np.mean(z**2))
     v, m = ((np.max(x) - x) / np.ptp(x) for x in (variances, morans))
     np.testing.assert_allclose(survey.local_variances(np.array(scales)), spreads, rtol=1e-3)
@@ -174,7 +176,7 @@ def test_the_surveys_measures_follow_their_definitions(tmp_path):
 def test_the_chosen_scale_keeps_crops_apart(farm, tmp_path, labelled):
     result = cropmap.segment(farm.image, labels=farm.labels if labelled else None, out=tmp_path)
     ids = read_raster(result.segments)
-    pure = sum(np.bincount(farm.truth[ids == own]).max() for own in np.unique(ids))
+    pure = sum(np.bincount(farm.truth[ids == zone]).max() for zone in np.unique(ids))
     assert pure > 0.99 * ids.size
     assert result.levels[0].mean_size >= 8
     assert ("macro F1" if labelled else "Johnson") in result.report.read_text(encoding="utf-8")

@@ -9,7 +9,7 @@ from sklearn.utils.estimator_checks import check_estimator
 import cropmap
 from cropmap.learners.cfs import symmetric_uncertainty
 from cropmap.learners.selectors import SELECTORS, CorrelationSelector
-from cropmap.mapping.model_file import load_model
+from cropmap.model.file import load_model
 
 INFORMATIVE, COPIES = range(10, 14), range(14, 18)
 
@@ -54,7 +54,8 @@ def test_selectors_are_scikit_learn_estimators(name):
 @pytest.fixture(scope="module")
 def padded_farm(tmp_path_factory):
     """The farm with four bands of noise added."""
-    farm = make_farm(folder := tmp_path_factory.mktemp("padded"), noise=0.03)
+    folder = tmp_path_factory.mktemp("padded")
+    farm = make_farm(folder, noise=0.03)
     noise = np.float32(np.random.default_rng(0).random((4, 120, 120)))
     return farm, write_raster(folder / "padded.tif", np.concatenate([farm.values, noise]), [*BANDS, "w", "x", "y", "z"])
 
@@ -69,7 +70,7 @@ def test_select_writes_curves_and_a_recipe_that_classifies(padded_farm, tmp_path
         assert {row["variant"] for row in csv.DictReader(file)} == set(SELECTORS)
     assert result.report.read_text(encoding="utf-8").count("<polyline") == 4
     run = cropmap.classify(image, labels=farm.labels, method=result.recipe, out=tmp_path / "run", quick=True)
-    assert set(load_model(run.model).manifest.members[0].features.names) == set(result.selectors[0].features)
+    assert set(load_model(run.model)[0].blend.members[0].features.names) == set(result.selectors[0].features)
     assert farm.agreement(run.map) > 0.9
 
 
@@ -80,7 +81,7 @@ def test_prediction_needs_only_the_bands_of_the_features_kept(padded_farm, tmp_p
     run = cropmap.classify(
         image, labels=farm.labels, method=method, settings=settings, out=tmp_path / "run", quick=True
     )
-    assert len(load_model(run.model).manifest.members[0].features) == 3
+    assert len(load_model(run.model)[0].blend.members[0].features) == 3
     np.testing.assert_array_equal(
         read_raster(cropmap.predict(run.model, farm.image, out=tmp_path / "again").map), read_raster(run.map)
     )
@@ -93,9 +94,5 @@ def test_selection_inside_the_folds_finds_nothing_in_noise(tmp_path):
     boxes = [pixel_box(row, col, row + 1, col + 1) for row in range(0, 20, 2) for col in range(0, 12, 2)]
     labels = write_labels(tmp_path / "labels.gpkg", boxes, rng.permutation(60) % 2)
     settings = {"selector": "cfs", "count": 10}
-    assert (
-        cropmap.train(
-            image, labels=labels, method="max-likelihood", settings=settings, out=tmp_path / "run"
-        ).accuracy.kappa
-        < 0.25
-    )
+    run = cropmap.train(image, labels=labels, method="max-likelihood", settings=settings, out=tmp_path / "run")
+    assert run.accuracy.kappa < 0.25

@@ -9,12 +9,13 @@ from scenes import BANDS, make_farm, write_labels, write_raster
 from test_chips import make_chips
 
 import cropmap
-from cropmap.learners.nets.patch_net import PatchNet
-from cropmap.learners.nets.size import network_size
-from cropmap.mapping import examples, members, units
+from cropmap.nets.size import network_size
+from cropmap.objects import levels, measuring
+from cropmap.recipes.networks import PatchNet
 from cropmap.recipes.study import load_study, study_names
 from cropmap.studies import running
 from cropmap.studies.comparing import paired_p_value
+from cropmap.training import lessons
 
 TINY = {
     "steps": 1,
@@ -25,7 +26,7 @@ TINY = {
     "selector_trees": 2,
     "samples_per_class": 8,
 }
-OWN = """
+CUSTOM_STUDY = """
 seeds = 2
 folds = 3
 method = "max-likelihood"
@@ -39,16 +40,15 @@ variants = [
 
 
 @pytest.fixture
-def own(tmp_path):
-    (tmp_path / "own.toml").write_text(OWN)
+def study_file(tmp_path):
+    (tmp_path / "own.toml").write_text(CUSTOM_STUDY)
     return tmp_path / "own.toml"
 
 
 def tiny(name, folder, command):
     """The study as `cropmap methods` prints it, at the least effort."""
-    text = command("methods", name + "-study" * (name == "rsmpa")).replace(
-        "tested_per_class = 400", "tested_per_class = 8"
-    )
+    listed_name = "rsmpa-study" if name == "rsmpa" else name
+    text = command("methods", listed_name).replace("tested_per_class = 400", "tested_per_class = 8")
     effort = "".join(
         f"{key} = {str(value).lower() if isinstance(value, bool) else repr(value)}\n"
         for key, value in TINY.items()
@@ -74,14 +74,14 @@ def test_every_study_runs_to_its_report(farm, tmp_path, name, command, monkeypat
         tiny(name, tmp_path, command), **data, out=tmp_path / "run", quick=True, seeds=1, settings=settings
     )
     assert result.failures == {}
-    assert [own.name for own in result.variants] == [own.name for own in load_study(name).variants]
+    assert [variant.name for variant in result.variants] == [variant.name for variant in load_study(name).variants]
     assert len(list(result.folder.glob("recipe-*.toml"))) == len(result.variants)
     assert result.best in result.report.read_text(encoding="utf-8")
 
 
-def test_a_study_explains_failures_and_its_command_maps_the_scene(own, tmp_path, command):
+def test_a_study_explains_failures_and_its_command_maps_the_scene(study_file, tmp_path, command):
     farm = make_farm(tmp_path, noise=0.04)
-    printed = command("study", own, farm.image, "--labels", farm.labels, "-o", tmp_path / "my run")
+    printed = command("study", study_file, farm.image, "--labels", farm.labels, "-o", tmp_path / "my run")
     with (tmp_path / "my run/results.csv").open(encoding="utf-8-sig") as file:
         rows = {row["variant"]: row for row in csv.DictReader(file)}
     assert (rows["<b>all</b>"]["verdict"], rows["blue"]["verdict"]) == ("best", "worse")
@@ -93,13 +93,13 @@ def test_a_study_explains_failures_and_its_command_maps_the_scene(own, tmp_path,
     assert farm.agreement(tmp_path / "my run/best/map.tif") > 0.9
 
 
-def test_shared_work_runs_once(farm, tmp_path, monkeypatch, own):
+def test_shared_work_runs_once(farm, tmp_path, monkeypatch, study_file):
     calls = Counter()
     for module, name in (
-        (units, "segment_scene"),
-        (units, "gather"),
-        (examples, "measure_objects"),
-        (members, "measure"),
+        (levels, "segment_scene"),
+        (lessons, "gather"),
+        (measuring, "measure_objects"),
+        (measuring, "measure"),
     ):
         original = getattr(module, name)
 
@@ -110,28 +110,28 @@ def test_shared_work_runs_once(farm, tmp_path, monkeypatch, own):
         monkeypatch.setattr(module, name, counting)
     options = {"labels": farm.labels, "quick": True, "seeds": 2}
     cropmap.study("obia-schemes", farm.image, out=tmp_path / "objects", settings={"scale": 8, "trees": 5}, **options)
-    # The eight are for the excerpts, which show objects that have no label.
-    assert calls == {"segment_scene": 1, "measure_objects": 1, "measure": 8}
+    # One batch is for the labelled objects, and eight are for the excerpts, which show objects that have no label.
+    assert calls == {"segment_scene": 1, "measure_objects": 1, "measure": 9}
     calls.clear()
     only = [f"LCNet-13, {side} x {side}" for side in (3, 5, 9)]
     cropmap.study("lcnet", farm.image, out=tmp_path / "patches", only=only, settings={"steps": 2}, **options)
     assert calls == {"gather": 1}
 
 
-def test_an_interrupted_study_goes_on_where_it_stopped(farm, own, tmp_path, monkeypatch, caplog):
+def test_an_interrupted_study_goes_on_where_it_stopped(farm, study_file, tmp_path, monkeypatch, caplog):
     options = {"labels": farm.labels, "workers": 1, "only": ["blue", "<b>all</b>"]}
-    unbroken = cropmap.study(own, farm.image, out=tmp_path / "unbroken", **options)
+    unbroken = cropmap.study(study_file, farm.image, out=tmp_path / "unbroken", **options)
 
     def interrupt(stage, done, total):
         if stage == "Running variants" and done == 4:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        cropmap.study(own, farm.image, out=tmp_path / "run", progress=interrupt, **options)
+        cropmap.study(study_file, farm.image, out=tmp_path / "run", progress=interrupt, **options)
     with caplog.at_level("INFO", "cropmap"):
-        resumed = cropmap.study(own, farm.image, out=tmp_path / "run", **options)
+        resumed = cropmap.study(study_file, farm.image, out=tmp_path / "run", **options)
     assert "1 run to do, after 3" in caplog.text
-    assert [own.figures for own in resumed.variants] == [own.figures for own in unbroken.variants]
+    assert [variant.figures for variant in resumed.variants] == [variant.figures for variant in unbroken.variants]
 
 
 @pytest.mark.parametrize("method", ["forest", "obia-rf"])
@@ -148,7 +148,7 @@ def test_the_random_split_flatters_fields_that_only_look_like_themselves(tmp_pat
         quick=True,
         settings={"object_size": 30} if method == "obia-rf" else {},
     )
-    by_field, at_random = (own.mean("kappa") for own in result.variants)
+    by_field, at_random = (variant.mean("kappa") for variant in result.variants)
     assert by_field < 0.3
     assert at_random > 0.8
 
@@ -172,8 +172,8 @@ def test_operations_are_counted_as_in_the_paper(network, millions):
     assert network_size(PatchNet(network=network), 5, 3)[1] / 1e6 == pytest.approx(millions, abs=0.02)
 
 
-def test_settings_reach_a_learner_that_was_swapped_in_and_a_typo_is_named(own):
-    recipes = load_study(own).recipes({"c": 0.5, "learner": "svm"}, quick=False, chips=False)
-    assert recipes["blue"].learner.c == 0.5
+def test_settings_reach_a_learner_that_was_swapped_in_and_a_typo_is_named(study_file):
+    recipes, _ = load_study(study_file).recipes({"c": 0.5, "learner": "svm"}, quick=False, chips=False)
+    assert recipes["blue"].members[0].learner.c == 0.5
     with pytest.raises(cropmap.CropmapError, match="has the setting treees"):
-        load_study(own).recipes({"treees": 3}, quick=False, chips=False)
+        load_study(study_file).recipes({"treees": 3}, quick=False, chips=False)

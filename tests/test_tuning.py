@@ -1,4 +1,5 @@
 import math
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -10,14 +11,16 @@ import cropmap
 from cropmap.labels.samples import Samples
 from cropmap.learners import elm
 from cropmap.learners.elm_estimator import ExtremeLearningMachine
-from cropmap.learners.nets.patch_layers import PatchLayers
-from cropmap.learners.nets.patch_net import PatchNet
-from cropmap.learners.nets.simam import simam
 from cropmap.learners.searching import SEARCHES, marine_predators
-from cropmap.learners.space import Dimension
 from cropmap.learners.training_set import TrainingSet
-from cropmap.learners.tuning import Tuning
-from cropmap.mapping.model_file import load_model
+from cropmap.learners.tuning import tune
+from cropmap.model.file import load_model
+from cropmap.nets.patch_layers import PatchLayers
+from cropmap.nets.simam import simam
+from cropmap.recipes.learners import Elm
+from cropmap.recipes.networks import PatchNet
+from cropmap.recipes.space import Dimension
+from cropmap.recipes.tuning import Tuning
 from cropmap.validation.metrics import Validation, summarise
 
 
@@ -44,15 +47,20 @@ def camel(point):
 )
 def test_the_predators_reach_the_published_optima(function, bound, size, limit):
     edge = np.full(size, float(bound))
-    found = [marine_predators(function, -edge, edge, 25_000, np.random.default_rng(seed))[1] for seed in range(3)]
-    assert np.mean(found) < limit
+    costs = [marine_predators(function, -edge, edge, 25_000, np.random.default_rng(seed))[1] for seed in range(3)]
+    assert np.mean(costs) < limit
 
 
 @pytest.mark.parametrize("search", SEARCHES.values())
 @pytest.mark.parametrize("budget", [1, 7, 50])
 def test_a_search_spends_exactly_its_budget_inside_the_box(search, budget):
     asked = []
-    search(lambda x: asked.append(x.copy()) or x.sum(), np.zeros(3), np.ones(3), budget, np.random.default_rng(0))
+
+    def cost(point):
+        asked.append(point.copy())
+        return point.sum()
+
+    search(cost, np.zeros(3), np.ones(3), budget, np.random.default_rng(0))
     assert len(asked) == budget
     assert 0 <= np.min(asked) <= np.max(asked) <= 1
 
@@ -79,16 +87,15 @@ def table_of(X, y):
 
 def test_tuning_reuses_one_factorisation_and_never_looks_at_other_rows(monkeypatch):
     X, y = make_classification(400, random_state=0)
-    solvers, solver = [], elm.ElmSolver
-    monkeypatch.setattr(elm, "ElmSolver", lambda *arguments: solvers.append(1) or solver(*arguments))
+    solver = Mock(wraps=elm.ElmSolver)
+    monkeypatch.setattr(elm, "ElmSolver", solver)
     tuning = Tuning(tuner="marine-predators", space=("c: 1e-3 to 1e7 log",), evaluations=20)
-    chosen = [
-        tuning.tune(elm.Elm(width=240, c=1e7), table_of(X, np.r_[y[:300], rest]), np.arange(300), 0, lambda _: None)[
-            0
-        ].c
-        for rest in (y[300:], 1 - y[300:])
-    ]
-    assert len(solvers) == 2
+    chosen = []
+    for other_classes in (y[300:], 1 - y[300:]):
+        data = table_of(X, np.concatenate([y[:300], other_classes]))
+        learner, _ = tune(tuning, Elm(width=240, c=1e7), data, np.arange(300), seed=0)
+        chosen.append(learner.c)
+    assert solver.call_count == 2
     assert chosen[0] == chosen[1] < 1000
 
 
@@ -98,7 +105,7 @@ def test_a_tuned_recipe_saves_the_settings_that_it_chose(farm, tmp_path):
     result = cropmap.classify(
         farm.image, labels=farm.labels, out=tmp_path, method="forest", settings=settings, quick=True
     )
-    assert load_model(result.model).manifest.members[0].recipe.learner.max_depth > 1
+    assert load_model(result.model)[0].blend.members[0].member.learner.max_depth > 1
     assert "The random search" in result.report.read_text(encoding="utf-8")
 
 
@@ -151,16 +158,16 @@ def test_simam_matches_its_vector_and_formula():
 
 @pytest.mark.parametrize("place", ["first", "last"])
 def test_simam_changes_efficientnet_without_changing_its_weights(place):
-    plain, attentive = (
-        PatchLayers(PatchNet(network="efficientnet-b0", simam=own, patch=64), 3, 3) for own in ("none", place)
-    )
+    plain = PatchLayers(PatchNet(network="efficientnet-b0", patch=64), 3, 3)
+    attentive = PatchLayers(PatchNet(network="efficientnet-b0", simam=place, patch=64), 3, 3)
     attentive.load_state_dict(plain.state_dict())
     images = torch.randn(4, 3, 64, 64)
     assert not torch.allclose(plain.train().backbone(images), attentive.train().backbone(images), atol=1e-3)
 
 
 def test_the_papers_accuracy_is_a_mean_against_the_rest():
-    correct, totals = np.array([433, 299, 253, 124, 59, 53]), np.array([443, 305, 265, 138, 68, 71])
+    correct = np.array([433, 299, 253, 124, 59, 53])
+    totals = np.array([443, 305, 265, 138, 68, 71])
     matrix = np.diag(correct) + np.roll(np.diag(totals - correct), 1, axis=1)
     accuracy = summarise(matrix, "abcdef", range(6), range(6), Validation(method="none", description=""))
     assert round(100 * accuracy.mean_one_vs_rest_accuracy, 2) == 98.22

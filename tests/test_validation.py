@@ -10,7 +10,7 @@ from sklearn import metrics
 
 import cropmap
 from cropmap.labels.samples import Samples
-from cropmap.validation.folds import split_samples
+from cropmap.validation.folds import split_at_random, split_samples
 from cropmap.validation.metrics import Validation, confusion, summarise
 
 
@@ -128,3 +128,30 @@ def test_labels_dissolved_by_crop_and_a_test_layer_in_the_same_file(farm, tmp_pa
     }
     assert cropmap.train(farm.image, **options).accuracy.classes[0].fields == 6
     assert cropmap.train(farm.image, test_labels=tmp_path / "a.gpkg", test_layer="test", **options).accuracy.kappa > 0.9
+
+
+def test_an_accuracy_shows_itself_in_one_line_and_escapes_its_html():
+    how = Validation(
+        method="cross-validation", description="a < b", caution="<script>", folds=5, groups=12, held_out="fields"
+    )
+    accuracy = summarise(np.array([[60.0, 20], [0, 20]]), ["<b>rye</b>", "oats"], [1, 2], [8, 4], how)
+    accuracy.intervals = {"overall_accuracy": (0.7, 0.9)}
+    # The classes have the recalls 3/4 and 1, and the F1 scores 6/7 and 2/3.
+    line = "Accuracy 80.0% overall, 87.5% balanced, macro F1 0.762 (5-fold cross-validation over 12 fields)"
+    assert (str(accuracy), repr(accuracy)) == (line, f"<{line}>")
+    page = accuracy._repr_html_()
+    for text in ("70.0% to 90.0%", "&lt;b&gt;rye&lt;/b&gt;", "0.857", "a &lt; b", "&lt;script&gt;"):
+        assert text in page
+
+
+def test_an_accuracy_that_was_not_measured_says_so():
+    how = Validation(method="none", description="There is one field of each class.")
+    accuracy = summarise(np.zeros((2, 2)), ["rye", "oats"], [1, 2], [1, 1], how)
+    assert "could not be measured" in repr(accuracy)
+    assert "one field of each class" in accuracy._repr_html_()
+
+
+def test_a_split_is_a_key_by_its_identity():
+    first, second = (split_at_random(np.arange(20) % 2, 5, 0, "pixels") for _ in range(2))
+    assert len({first, second, first}) == 2
+    assert first.grouping == "pixels"

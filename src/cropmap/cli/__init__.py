@@ -39,6 +39,9 @@ from cropmap.cli.options import (
     Run,
     with_options,
 )
+from cropmap.cli.progress import progress_bars
+from cropmap.cli.spelling import with_flags
+from cropmap.errors import respelling
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -48,10 +51,13 @@ def main() -> None:
     for name in ("SIGTERM", "SIGHUP"):
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
             signal.signal(getattr(signal, name), signal.default_int_handler)
+    usual_spelling = respelling.set(with_flags)
     try:
         app(prog_name="cropmap")
     except cropmap.CropmapError as error:
-        sys.exit(f"Error: {error}")
+        sys.exit(f"Error: {with_flags(str(error))}")
+    finally:
+        respelling.reset(usual_spelling)
 
 
 def _print_version(asked: bool) -> None:
@@ -68,11 +74,15 @@ def _introduce(
 
 
 def _run(function: str, *arguments: Any, quiet: bool, **options: Any) -> None:
-    from cropmap.cli import display
-
-    with display.progress_bars(quiet) as progress:
+    with progress_bars(quiet) as progress:
         result = getattr(cropmap, function)(*arguments, progress=progress, **options)
+    _show(result, quiet)
+
+
+def _show(result: Any, quiet: bool) -> None:
     if not quiet:
+        from cropmap.cli import display
+
         display.show(result)
 
 
@@ -192,12 +202,8 @@ def search(
     **options: Any,
 ) -> None:
     """Save a catalogue's matching STAC items in a folder, which then works as an image."""
-    from cropmap.cli import display
-
     quiet = options.pop("quiet")
-    result = cropmap.search(catalogue, boundary=boundary, dates=dates, out=out, **options)
-    if not quiet:
-        display.show(result)
+    _show(cropmap.search(catalogue, boundary=boundary, dates=dates, out=out, **options), quiet)
 
 
 @app.command()
@@ -221,8 +227,8 @@ def methods(name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="A
     """List the methods and studies, or print one's file with every setting explained."""
     from cropmap.cli import display
 
-    found = cropmap.methods(name)
+    listed = cropmap.methods(name)
     if name:
-        typer.echo(found[0].recipe, nl=False)
+        typer.echo(listed[0].recipe, nl=False)
     else:
-        display.show_methods(found)
+        display.show_methods(listed)

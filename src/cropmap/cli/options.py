@@ -8,6 +8,9 @@ from typing import Annotated, Any
 
 import typer
 
+from cropmap.cli.spelling import flag_of
+from cropmap.parameters import MEANINGS
+
 Command = Callable[..., None]
 
 _IMAGES = typer.Argument(
@@ -24,90 +27,81 @@ Labels = Annotated[list[Path], _LABELS]
 OptionalLabels = Annotated[list[Path] | None, _LABELS]
 
 
-def _option(
-    panel: str, name: str, kind: Any, metavar: str, text: str, default: Any = None, flag: str = ""
-) -> inspect.Parameter:
-    option = typer.Option(
-        flag or f"--{name.replace('_', '-')}", metavar=metavar or " ", help=text, rich_help_panel=panel
+def _option(panel: str, keyword: str, kind: Any, metavar: str, default: Any = None) -> inspect.Parameter:
+    meaning = MEANINGS[keyword] + (" Repeatable." if kind == list[str] else "")
+    option = typer.Option(flag_of(keyword), metavar=metavar or " ", help=meaning, rich_help_panel=panel)
+    return inspect.Parameter(
+        keyword, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option]
     )
-    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option])
 
 
 IMAGERY = [
-    _option("Imagery", "bands", str, "NAMES", "The bands in file order, such as blue,green,red,rededge,nir."),
-    _option("Imagery", "sensor", str, "NAME", "A preset for band order and scale, such as sentinel-2 or metashape."),
-    _option("Imagery", "scale", float, "FACTOR", "Multiplies stored values to give reflectance, such as 0.0001."),
-    _option("Imagery", "offset", float, "NUMBER", "Added to the values: -1000 in counts, or -0.1 in reflectance."),
-    _option("Imagery", "dem", str, "FILE", "An elevation model whose name does not say so."),
-    _option("Imagery", "dates", str, "FROM/TO", "Use only images of these dates, such as 2026-04-01/2026-10-31."),
-    _option("Imagery", "composite", str, "HOW", "median, monthly or dates. By default up to six dates stay apart."),
-    _option("Imagery", "boundary", Path, "FILE", "Work only inside these polygons."),
+    _option("Imagery", "bands", str, "NAMES"),
+    _option("Imagery", "sensor", str, "NAME"),
+    _option("Imagery", "scale", float, "FACTOR"),
+    _option("Imagery", "offset", float, "NUMBER"),
+    _option("Imagery", "dem", str, "FILE"),
+    _option("Imagery", "dates", str, "FROM/TO"),
+    _option("Imagery", "composite", str, "HOW"),
+    _option("Imagery", "boundary", Path, "FILE"),
 ]
-ENCODING = [_option("Labels", "encoding", str, "NAME", "The text encoding of a shapefile or table, such as GBK.")]
+ENCODING = [_option("Labels", "encoding", str, "NAME")]
 LABELS = [
-    _option("Labels", "class_field", str, "FIELD", "The field that holds the class."),
-    _option("Labels", "group_field", str, "FIELD", "Labels that share this field's value are held out together."),
-    _option("Labels", "layer", str, "NAME", "The layer to read, where the file has several."),
-    _option("Labels", "where", str, "SQL", 'Use only matching labels, such as "year = 2026".'),
-    _option("Labels", "shrink", float, "METRES", "Leave out this much along each polygon's border."),
-    _option("Labels", "legend", Path, "FILE.csv", "Merges, renames and colours classes: class,name,colour."),
+    _option("Labels", "class_field", str, "FIELD"),
+    _option("Labels", "group_field", str, "FIELD"),
+    _option("Labels", "layer", str, "NAME"),
+    _option("Labels", "where", str, "SQL"),
+    _option("Labels", "shrink", float, "METRES"),
+    _option("Labels", "legend", Path, "FILE.csv"),
     *ENCODING,
 ]
-SCENES = [_option("Imagery", "scenes", Path, "FILE.toml", "Separate flights or sites, in place of IMAGE and --labels.")]
+SCENES = [_option("Imagery", "scenes", Path, "FILE.toml")]
 TESTING = [
-    _option("Labels", "test_labels", Path, "FILE", "Measure accuracy on these, or on a folder of chips, instead."),
-    _option("Labels", "test_layer", str, "NAME", "Their layer, where the file has several."),
+    _option("Labels", "test_labels", Path, "FILE"),
+    _option("Labels", "test_layer", str, "NAME"),
 ]
-METHOD = [_option("Method", "method", str, "NAME|FILE", "One of `cropmap methods`, or your own recipe.")]
-SEED = [_option("Method", "seed", int, "N", "The same seed gives the same result.", 0)]
+METHOD = [_option("Method", "method", str, "NAME|FILE")]
+SEED = [_option("Method", "seed", int, "N", 0)]
 EFFORT = [
     *SEED,
-    _option("Method", "quick", bool, "", "A smaller effort, for a first look.", False),
+    _option("Method", "quick", bool, "", False),
 ]
-RECIPE = [
-    _option("Method", "features", str, "LIST", "Replaces the method's features, such as bands,ndvi or S8."),
-    _option("Method", "settings", list[str], "KEY=VALUE", "Changes one recipe setting; repeatable.", flag="--set"),
-]
+_SETTINGS = _option("Method", "settings", list[str], "KEY=VALUE")
+RECIPE = [_option("Method", "features", str, "LIST"), _SETTINGS]
 OBJECTS = [
-    _option("Objects", "segment_scale", str, "N[,N...]", "Larger gives larger objects. Chosen for you by default."),
-    _option("Objects", "object_size", int, "PIXELS", "Finds the scale that gives objects of this mean size."),
+    _option("Objects", "segment_scale", str, "N[,N...]"),
+    _option("Objects", "object_size", int, "PIXELS"),
 ]
 PARCELS = [
-    _option("Results", "parcels", Path, "FILE", "Your fields or districts, to get each one's crops and hectares."),
-    _option("Results", "parcel_layer", str, "NAME", "The layer of the parcels, where their file has several."),
+    _option("Results", "parcels", Path, "FILE"),
+    _option("Results", "parcel_layer", str, "NAME"),
 ]
-POLYGONS = [
-    _option("Results", "polygons", bool, "", "Also write polygons: objects with their features, or patches.", False)
-]
-MIN_AREA = [_option("Results", "min_area", str, "AREA", "Merge smaller patches: square metres, or 0.5ha or 20px.")]
-RUNNING = [
-    _option("Running", "workers", int, "N", "Cores to use; all by default. The result does not depend on it."),
-    _option("Running", "memory", str, "SIZE", "The most memory to use, such as 4GB."),
-    _option("Running", "overwrite", bool, "", "Replace the run in the output folder.", False),
-    _option("Running", "quiet", bool, "", "Print nothing but errors.", False),
-]
-DEVICE = [_option("Running", "device", str, "NAME", "For networks: cpu, cuda, cuda:1 or mps. The best by default.")]
-CLUSTER = [_option("Running", "scheduler", str, "ADDRESS", "Run on a Dask cluster that you trust: tcp://HOST:8786.")]
+POLYGONS = [_option("Results", "polygons", bool, "", False)]
+MIN_AREA = [_option("Results", "min_area", str, "AREA")]
+_WRITING = [_option("Running", "overwrite", bool, "", False), _option("Running", "quiet", bool, "", False)]
+RUNNING = [_option("Running", "workers", int, "N"), _option("Running", "memory", str, "SIZE"), *_WRITING]
+DEVICE = [_option("Running", "device", str, "NAME")]
+CLUSTER = [_option("Running", "scheduler", str, "ADDRESS")]
 STUDY = [
-    _option("Study", "seeds", int, "N", "Runs of each variant."),
-    _option("Study", "split", str, "KIND", "fields (the default), random as in the papers, or both."),
-    _option("Study", "only", list[str], "VARIANT", "Run just this variant; repeatable."),
-    RECIPE[1],
+    _option("Study", "seeds", int, "N"),
+    _option("Study", "split", str, "KIND"),
+    _option("Study", "only", list[str], "VARIANT"),
+    _SETTINGS,
 ]
-_NODATA = _option("Map", "nodata", str, "VALUE|none", "What marks no class in another program's map.")
+_NODATA = _option("Map", "nodata", str, "VALUE|none")
 SAMPLING = [
     _NODATA,
-    _option("Sample", "precision", float, "POINTS", "The wanted 95% margin, in percentage points; 3 by default."),
-    _option("Sample", "count", int, "N", "The number of points, in place of --precision."),
+    _option("Sample", "precision", float, "POINTS"),
+    _option("Sample", "count", int, "N"),
 ]
 DESIGN = [
     _NODATA,
-    _option("Labels", "design", str, "NAME", "How an outside sample was drawn: simple-random or stratified."),
+    _option("Labels", "design", str, "NAME"),
 ]
 SEARCH = [
-    _option("Search", "collection", str, "NAMES", "The catalogue's collections; sentinel-2-l2a by default."),
-    _option("Search", "max_cloud", float, "PERCENT", "Leave out items with more cloud than this."),
-    *RUNNING[2:],
+    _option("Search", "collection", str, "NAMES"),
+    _option("Search", "max_cloud", float, "PERCENT"),
+    *_WRITING,
 ]
 
 
@@ -121,8 +115,8 @@ def with_options(*groups: list[inspect.Parameter]) -> Callable[[Command], Comman
                 options["settings"] = dict(map(_key_and_value, options["settings"] or []))
             command(**{name: value for name, value in options.items() if value is not None})
 
-        own = [p for p in inspect.signature(command).parameters.values() if p.kind != p.VAR_KEYWORD]
-        parameters = own + [parameter for group in groups for parameter in group]
+        *arguments, _ = inspect.signature(command).parameters.values()
+        parameters = [*arguments, *(option for group in groups for option in group)]
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return run

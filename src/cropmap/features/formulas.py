@@ -9,6 +9,7 @@ import numpy as np
 
 from cropmap.arrays import Array
 
+# In characters. It also bounds how deeply a formula can nest.
 MAX_LENGTH = 400
 _OPERATORS: dict[type, Callable[..., Array]] = {
     ast.Add: np.add,
@@ -30,25 +31,35 @@ FUNCTIONS: dict[str, np.ufunc] = {
 
 
 class Formula:
+    """An expression in band names, which are its `roles`. Call it with one array for each."""
+
     def __init__(self, text: str) -> None:
         """Raises ValueError, saying what is wrong with the text."""
         if len(text) > MAX_LENGTH:
             raise ValueError(f"it is longer than {MAX_LENGTH} characters")
+        roles: list[str] = []
+
+        def record_role(name: str) -> np.float32:
+            roles.append(name)
+            return np.float32(1)
+
         try:
             self._tree = ast.parse(text.strip().replace("^", "**"), mode="eval").body
-            met: dict[str, None] = {}
+            # A trial run checks every operation and finds the bands.
             with np.errstate(all="ignore"):
-                _evaluate(self._tree, lambda name: met.setdefault(name) or np.float32(1))
+                _evaluate(self._tree, record_role)
         except (SyntaxError, RecursionError, MemoryError, OverflowError) as error:
             raise ValueError("it is not a complete arithmetic expression") from error
-        if not met:
+        if not roles:
             raise ValueError("it uses no band")
-        self.roles = tuple(met)
+        self.roles = tuple(dict.fromkeys(roles))
 
     def __call__(self, *layers: Array) -> Array:
-        return _evaluate(self._tree, dict(zip(self.roles, layers, strict=True)).__getitem__)
+        layer_of_role = dict(zip(self.roles, layers, strict=True))
+        return _evaluate(self._tree, layer_of_role.__getitem__)
 
     def renamed(self, names: Mapping[str, str]) -> str:
+        """The formula's text with these names replaced."""
         tree = ast.parse(ast.unparse(self._tree), mode="eval")
         for node in ast.walk(tree):
             if isinstance(node, ast.Name):
@@ -59,18 +70,18 @@ class Formula:
 parse = lru_cache(256)(Formula)
 
 
-def _evaluate(node: ast.expr, layer: Callable[[str], Any]) -> Any:
+def _evaluate(node: ast.expr, look_up: Callable[[str], Any]) -> Any:
     match node:
         case ast.Constant(value=int() | float() as number):
             return np.float32(number)
         case ast.Name(id=name):
-            return layer(name)
+            return look_up(name)
         case ast.BinOp(left=left, op=operator, right=right) if type(operator) in _OPERATORS:
-            return _OPERATORS[type(operator)](_evaluate(left, layer), _evaluate(right, layer))
+            return _OPERATORS[type(operator)](_evaluate(left, look_up), _evaluate(right, look_up))
         case ast.UnaryOp(op=operator, operand=operand) if type(operator) in _OPERATORS:
-            return _OPERATORS[type(operator)](_evaluate(operand, layer))
+            return _OPERATORS[type(operator)](_evaluate(operand, look_up))
         case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]) if (
             name in FUNCTIONS and len(arguments) == FUNCTIONS[name].nin
         ):
-            return FUNCTIONS[name](*(_evaluate(argument, layer) for argument in arguments))
+            return FUNCTIONS[name](*(_evaluate(argument, look_up) for argument in arguments))
     raise ValueError(f"'{ast.unparse(node)}' is not a band, a number, + - * / ^ or one of {', '.join(FUNCTIONS)}")

@@ -12,7 +12,9 @@ _ROUNDING = 0.4871
 def usual_range(scene: Scene, band: str) -> tuple[float, float]:
     """Where a band's usual values start, and how far they reach."""
     dark, _, bright = scene.ranges[band]
-    return dark, bright - dark or abs(bright) or 1.0
+    # A constant band still needs a span to divide by.
+    span = bright - dark or abs(bright) or 1.0
+    return dark, span
 
 
 def quantise(layer: Array, start: float, step: float, lowest: int, highest: int) -> Array:
@@ -20,4 +22,7 @@ def quantise(layer: Array, start: float, step: float, lowest: int, highest: int)
     steps = layer - np.float32(start)
     steps *= np.float32(1 / step)
     steps += np.float32(_ROUNDING)
-    return np.floor(np.fmin(np.fmax(steps, lowest, out=steps), highest, out=steps), out=steps)
+    # Unlike clip, fmax replaces NaN.
+    np.fmax(steps, lowest, out=steps)
+    np.fmin(steps, highest, out=steps)
+    return np.floor(steps, out=steps)

@@ -11,6 +11,8 @@ from cropmap.arrays import Array
 
 @dataclass(frozen=True)
 class Index:
+    """A formula, and the bands that it takes, in order."""
+
     formula: Callable[..., Array]
     roles: tuple[str, ...]
     needs_reflectance: bool = False
@@ -59,7 +61,9 @@ NORMALISED_DIFFERENCES = ("ndvi", "ndre", "gndvi", "lswi", "ngrdi", "ngbdi")
 def _aspect(gradient_east: Array, gradient_north: Array) -> Array:
     """The way that the ground faces, in degrees clockwise from north; 0 where it is flat."""
     degrees = np.degrees(np.arctan2(-gradient_east, -gradient_north)) % 360
-    return np.where((degrees < 360) & ((gradient_east != 0) | (gradient_north != 0)), degrees, 0)
+    slopes = (gradient_east != 0) | (gradient_north != 0)
+    # A tiny negative angle rounds to 360.
+    return np.where(slopes & (degrees < 360), degrees, 0)
 
 
 def _hillshade(gradient_east: Array, gradient_north: Array) -> Array:
@@ -74,5 +78,5 @@ TERRAIN = {
     "aspect": _index(_aspect),
     "hillshade": _index(_hillshade),
 }
-# The image on which texture is measured.
+# Grey is the image on which texture is measured.
 BUILT_IN = INDICES | TERRAIN | {"grey": _index(lambda nir, red, green: 0.3 * nir + 0.59 * red + 0.11 * green)}

@@ -13,9 +13,11 @@ from cropmap.scene import bands as vocabulary
 
 @dataclass(frozen=True)
 class Layers:
+    """Computes layers from a list of bands."""
+
     bands: Sequence[str]
     formulas: Mapping[str, str]
-    """The user's own, by name."""
+    """The user's formulas, by name."""
 
     def index(self, name: str) -> Index | None:
         if name in self.formulas:
@@ -28,32 +30,42 @@ class Layers:
         if layer in self.bands:
             return [layer]
         name, period = vocabulary.split(layer)
-        if not (index := self.index(name)):
+        index = self.index(name)
+        if not index:
             return None
         available = vocabulary.in_period(self.bands, period)
-        found = [available[band] for role in index.roles if (band := vocabulary.find(role, list(available)))]
-        return found if len(found) == len(index.roles) else None
+        inputs = []
+        for role in index.roles:
+            band = vocabulary.find(role, list(available))
+            if not band:
+                return None
+            inputs.append(available[band])
+        return inputs
 
     def in_every_period(self, name: str) -> list[str]:
         """A band or index as one layer, or as one for each period."""
         if self.inputs(name):
             return [name]
-        return [layer for period in vocabulary.periods_of(self.bands) if self.inputs(layer := f"{name}@{period}")]
+        dated_layers = [f"{name}@{period}" for period in vocabulary.periods_of(self.bands)]
+        return [layer for layer in dated_layers if self.inputs(layer)]
 
     def behind(self, layers: Iterable[str]) -> tuple[str, ...]:
         """The bands that these layers need. Raises ValueError for one that cannot be had."""
         needed = set()
         for layer in layers:
-            if not (inputs := self.inputs(layer)):
+            inputs = self.inputs(layer)
+            if not inputs:
                 raise ValueError(f"'{layer}' cannot be computed from the bands")
             needed.update(inputs)
         return tuple(band for band in self.bands if band in needed)
 
     def compute(self, layer: str, values: Mapping[str, Array]) -> Array:
-        """Zero where a formula is undefined, as for a ratio over a black pixel."""
+        """A layer's values, which are zero where a formula is undefined, as for a ratio over a black pixel."""
         if layer in values:
             return values[layer]
-        index, inputs = self.index(vocabulary.split(layer)[0]), self.inputs(layer)
+        name, _ = vocabulary.split(layer)
+        index = self.index(name)
+        inputs = self.inputs(layer)
         assert index
         assert inputs
         with np.errstate(all="ignore"):

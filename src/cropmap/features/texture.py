@@ -9,10 +9,10 @@ from functools import cache
 import numpy as np
 
 from cropmap.arrays import Array, kernel
+from cropmap.recipes.limits import MAX_GREY_LEVELS
 
 STATISTICS = ("asm", "corr", "ent", "idm", "savg", "sent", "shade", "svar")
-MAX_RADIUS = 15
-MAX_LEVELS = 256
+_ASM, _CORR, _ENT, _IDM, _SAVG, _SENT, _SHADE, _SVAR = range(len(STATISTICS))
 
 # A pair's pixels, as row and column from the corner of the 2 x 2 square that holds them.
 _DIRECTIONS = np.array([(0, 0, 0, 1), (0, 0, 1, 0), (0, 0, 1, 1), (0, 1, 1, 0)])
@@ -20,138 +20,186 @@ _DIRECTIONS = np.array([(0, 0, 0, 1), (0, 0, 1, 0), (0, 0, 1, 1), (0, 1, 1, 0)])
 _SPAN = 1024
 # One number holds a sum of squared counts in its low bits, and a sum of n ln n in fixed point above them.
 _LOW_BITS = 21
+# Fractions are summed as whole multiples of one part in this many.
 _FIXED_POINT = 2**28
+# The running sums over a window's pairs. The sum, squares and cubes are of each pair's two grey levels added together.
 _PAIRS, _SUM, _SQUARES, _CUBES, _CONTRAST, _CLOSENESS = range(6)
-_u = np.uint64
+# A pair is counted twice: in a cell of the co-occurrence matrix, and in a bin of the histogram of sums.
+_MATRIX, _HISTOGRAM = range(2)
+# An unsigned index spares Numba the check for a negative one.
+_unsigned = np.uint64
 
 
 def window_texture(greys: Array, radius: int, levels: int) -> Array:
     """(STATISTICS, rows, columns), smaller by `radius` on every side than `greys`, in which -1 is nodata."""
-    return _texture(np.ascontiguousarray(greys, np.int16), radius, levels, *_tables())
+    steps, closeness, logs = _tables()
+    return _texture(np.ascontiguousarray(greys, np.int16), radius, levels, steps, closeness, logs)
 
 
 @cache
 def _tables() -> tuple[Array, Array, Array]:
+    """What one more pair adds to a packed sum, by its cell's count; 1 / (1 + d^2) in fixed point; and logarithms."""
     counts = np.arange(_SPAN + 1)
-    n_log_n = counts * np.log(np.maximum(counts, 1))
-    kinds = [(n_log_n, counts**2), (n_log_n + counts * np.log(2), 2 * counts**2), (0 * counts, 0 * counts)]
-    steps = [
-        np.diff((np.rint(information * _FIXED_POINT).astype(np.int64) << _LOW_BITS) + energy)
-        for information, energy in kinds
-    ]
-    closeness = np.rint(_FIXED_POINT / (1 + np.arange(MAX_LEVELS) ** 2)).astype(np.int64)
-    return np.concatenate(steps), closeness, np.log(np.maximum(counts, 1))
+    logs = np.log(np.maximum(counts, 1))
+
+    def packed_steps(information: Array, energy: Array) -> Array:
+        return np.diff((np.rint(information * _FIXED_POINT).astype(np.int64) << _LOW_BITS) + energy)
+
+    off_diagonal = packed_steps(counts * logs, counts**2)
+    on_diagonal = packed_steps(counts * logs + counts * np.log(2), 2 * counts**2)
+    nodata = np.zeros(_SPAN, np.int64)
+    closeness = np.rint(_FIXED_POINT / (1 + np.arange(MAX_GREY_LEVELS) ** 2)).astype(np.int64)
+    return np.concatenate([off_diagonal, on_diagonal, nodata]), closeness, logs
 
 
 @kernel
 def _texture(greys: Array, radius: int, levels: int, steps: Array, closeness: Array, logs: Array) -> Array:
-    height, width = greys.shape[0] - 2 * radius, greys.shape[1] - 2 * radius
+    height = greys.shape[0] - 2 * radius
+    width = greys.shape[1] - 2 * radius
     totals = np.zeros((len(STATISTICS), height, width), np.float32)
-    directions = np.zeros((height, width), np.float32)
+    direction_counts = np.zeros((height, width), np.float32)
     # The matrix's triangle comes first, then the histogram of sums, and last the two bins for nodata.
-    first_sum = levels * (levels + 1) // 2
-    empty = np.zeros(first_sum + 2 * levels + 2, np.uint16)
+    histogram_start = levels * (levels + 1) // 2
+    empty_counts = np.zeros(histogram_start + 2 * levels + 2, np.uint16)
     for level in range(levels):
-        empty[level * (level + 1) // 2 + level] = _SPAN
-    empty[-2:] = 2 * _SPAN
-    counts, packed, boxes = empty.copy(), np.empty((2, width), np.int64), np.empty((6, width))
+        empty_counts[level * (level + 1) // 2 + level] = _SPAN
+    empty_counts[-2:] = 2 * _SPAN
+    counts = empty_counts.copy()
+    packed = np.empty((2, width), np.int64)
+    window_sums = np.empty((6, width))
     for direction in _DIRECTIONS:
-        down, across = max(direction[0], direction[2]), max(direction[1], direction[3])
         first = greys[direction[0] :, direction[1] :]
         second = greys[direction[2] :, direction[3] :]
-        rows, cols = 2 * radius + 1 - down, 2 * radius + 1 - across
-        cells = _cells(first, second, greys.shape[0] - down, greys.shape[1] - across, first_sum, len(empty))
-        columns = np.zeros((6, greys.shape[1] - across), np.int64)
+        down = max(direction[0], direction[2])
+        across = max(direction[1], direction[3])
+        # The rows and columns of pairs that fit in a window.
+        rows = 2 * radius + 1 - down
+        cols = 2 * radius + 1 - across
+        cells = _cells(first, second, greys.shape[0] - down, greys.shape[1] - across, histogram_start, len(counts))
+        column_sums = np.zeros((6, greys.shape[1] - across), np.int64)
         for row in range(rows - 1):
-            _add_row(first[row], second[row], 1, closeness, columns)
+            _add_row(first[row], second[row], 1, closeness, column_sums)
         for row in range(height):
-            _add_row(first[row + rows - 1], second[row + rows - 1], 1, closeness, columns)
-            _sum_across(columns, cols, boxes)
-            counts[:] = empty
+            _add_row(first[row + rows - 1], second[row + rows - 1], 1, closeness, column_sums)
+            _sum_across(column_sums, cols, window_sums)
+            counts[:] = empty_counts
             _slide(cells, row, rows, cols, counts, steps, packed)
-            _add_statistics(boxes, packed, logs, totals, directions, row)
-            _add_row(first[row], second[row], -1, closeness, columns)
-    for statistic in range(len(totals)):
-        # A pixel with no neighbour is as uniform as can be.
-        alone = np.float32(statistic in (0, 1, 3))
-        for row in range(height):
-            for col in range(width):
-                found = directions[row, col]
-                totals[statistic, row, col] = totals[statistic, row, col] / found if found else alone
+            _add_statistics(window_sums, packed, logs, totals, direction_counts, row)
+            _add_row(first[row], second[row], -1, closeness, column_sums)
+    _average(totals, direction_counts)
     return totals
 
 
 @kernel
-def _cells(first: Array, second: Array, height: int, width: int, first_sum: int, bins: int) -> Array:
+def _average(totals: Array, direction_counts: Array) -> None:
+    """Divide the totals, in place, by the number of directions that had a pair."""
+    height, width = direction_counts.shape
+    for statistic in range(len(totals)):
+        # A pixel with no neighbour is as uniform as can be.
+        when_alone = np.float32(1 if statistic in (_ASM, _CORR, _IDM) else 0)
+        for row in range(height):
+            for col in range(width):
+                directions = direction_counts[row, col]
+                totals[statistic, row, col] = totals[statistic, row, col] / directions if directions else when_alone
+
+
+@kernel
+def _cells(first: Array, second: Array, height: int, width: int, histogram_start: int, bins: int) -> Array:
     """Where each pair counts, in the matrix and in the histogram of sums."""
     cells = np.empty((height, width, 2), np.uint16)
     for row in range(height):
         for col in range(width):
-            low, high = min(first[row, col], second[row, col]), max(first[row, col], second[row, col])
-            cells[row, col, 0] = high * (high + 1) // 2 + low if low >= 0 else bins - 2
-            cells[row, col, 1] = first_sum + low + high if low >= 0 else bins - 1
+            low = min(first[row, col], second[row, col])
+            high = max(first[row, col], second[row, col])
+            cells[row, col, _MATRIX] = high * (high + 1) // 2 + low if low >= 0 else bins - 2
+            cells[row, col, _HISTOGRAM] = histogram_start + low + high if low >= 0 else bins - 1
     return cells
 
 
 @kernel
-def _add_row(first: Array, second: Array, sign: int, closeness: Array, columns: Array) -> None:
-    for col in range(columns.shape[1]):
+def _add_row(first: Array, second: Array, sign: int, closeness: Array, column_sums: Array) -> None:
+    """Add one row of pairs to the sums of their columns, or take it away if `sign` is -1."""
+    for col in range(column_sums.shape[1]):
+        # A pair with nodata has the weight 0, which is faster than a branch.
         weight = sign * (min(first[col], second[col]) >= 0)
-        total, difference = np.int64(first[col] + second[col]), abs(np.int64(first[col] - second[col]))
-        columns[_PAIRS, col] += weight
-        columns[_SUM, col] += weight * total
-        columns[_SQUARES, col] += weight * total * total
-        columns[_CUBES, col] += weight * total * total * total
-        columns[_CONTRAST, col] += weight * difference * difference
-        columns[_CLOSENESS, col] += weight * closeness[_u(difference & 255)]
+        total = np.int64(first[col] + second[col])
+        difference = abs(np.int64(first[col] - second[col]))
+        column_sums[_PAIRS, col] += weight
+        column_sums[_SUM, col] += weight * total
+        column_sums[_SQUARES, col] += weight * total * total
+        column_sums[_CUBES, col] += weight * total * total * total
+        column_sums[_CONTRAST, col] += weight * difference * difference
+        column_sums[_CLOSENESS, col] += weight * closeness[_unsigned(difference & 255)]
 
 
 @kernel
-def _sum_across(columns: Array, cols: int, boxes: Array) -> None:
-    for moment in range(len(columns)):
-        leaving, entering, total = columns[moment], columns[moment, cols - 1 :], columns[moment, : cols - 1].sum()
-        for col in range(boxes.shape[1]):
+def _sum_across(column_sums: Array, cols: int, window_sums: Array) -> None:
+    for moment in range(len(column_sums)):
+        leaving = column_sums[moment]
+        entering = column_sums[moment, cols - 1 :]
+        total = column_sums[moment, : cols - 1].sum()
+        for col in range(window_sums.shape[1]):
             total += entering[col]
-            boxes[moment, col] = total
+            window_sums[moment, col] = total
             total -= leaving[col]
 
 
 @kernel
 def _slide(cells: Array, top: int, rows: int, cols: int, counts: Array, steps: Array, packed: Array) -> None:
-    """Each window's packed sums along one row, for the matrix and for the histogram of sums."""
-    matrix = sums = 0
+    """Fill in each window's packed sums along one row, for the matrix and for the histogram of sums."""
+    matrix_sum = 0
+    histogram_sum = 0
     for col in range(cells.shape[1]):
         if col >= cols:
+            leaving = _unsigned(col - cols)
             for row in range(top, top + rows):
-                cell, total = cells[_u(row), _u(col - cols), 0], cells[_u(row), _u(col - cols), 1]
-                in_cell, in_total = np.uint16(counts[cell] - 1), np.uint16(counts[total] - 1)
-                counts[cell], counts[total] = in_cell, in_total
-                matrix, sums = matrix - steps[in_cell], sums - steps[in_total]
+                cell = cells[_unsigned(row), leaving, _MATRIX]
+                sum_bin = cells[_unsigned(row), leaving, _HISTOGRAM]
+                in_cell = np.uint16(counts[cell] - 1)
+                in_bin = np.uint16(counts[sum_bin] - 1)
+                counts[cell] = in_cell
+                counts[sum_bin] = in_bin
+                matrix_sum -= steps[in_cell]
+                histogram_sum -= steps[in_bin]
         for row in range(top, top + rows):
-            cell, total = cells[_u(row), col, 0], cells[_u(row), col, 1]
-            in_cell, in_total = counts[cell], counts[total]
-            counts[cell], counts[total] = in_cell + 1, in_total + 1
-            matrix, sums = matrix + steps[in_cell], sums + steps[in_total]
+            cell = cells[_unsigned(row), col, _MATRIX]
+            sum_bin = cells[_unsigned(row), col, _HISTOGRAM]
+            in_cell = counts[cell]
+            in_bin = counts[sum_bin]
+            counts[cell] = in_cell + 1
+            counts[sum_bin] = in_bin + 1
+            matrix_sum += steps[in_cell]
+            histogram_sum += steps[in_bin]
         if col >= cols - 1:
-            packed[0, _u(col - cols + 1)], packed[1, _u(col - cols + 1)] = matrix, sums
+            window = _unsigned(col - cols + 1)
+            packed[_MATRIX, window] = matrix_sum
+            packed[_HISTOGRAM, window] = histogram_sum
 
 
 @kernel
-def _add_statistics(boxes: Array, packed: Array, logs: Array, totals: Array, directions: Array, row: int) -> None:
-    for col in range(boxes.shape[1]):
-        pairs = boxes[_PAIRS, col]
+def _add_statistics(
+    window_sums: Array, packed: Array, logs: Array, totals: Array, direction_counts: Array, row: int
+) -> None:
+    """Add one direction's statistics to one row of the totals."""
+    for col in range(window_sums.shape[1]):
+        pairs = window_sums[_PAIRS, col]
         if pairs:
-            each, total = 1 / pairs, boxes[_SUM, col]
-            mean, log = total * each, logs[_u(pairs)]
-            variance = (pairs * boxes[_SQUARES, col] - total * total) * each * each
-            contrast = boxes[_CONTRAST, col] * each
-            directions[row, col] += 1
-            totals[0, row, col] += (packed[0, col] & (2**_LOW_BITS - 1)) * each * each / 2
+            per_pair = 1 / pairs
+            log_pairs = logs[_unsigned(pairs)]
+            total = window_sums[_SUM, col]
+            mean = total * per_pair
+            variance = (pairs * window_sums[_SQUARES, col] - total * total) * per_pair * per_pair
+            contrast = window_sums[_CONTRAST, col] * per_pair
             correlation = (variance - contrast) / (variance + contrast) if variance + contrast else 1.0
-            totals[1, row, col] += correlation
-            totals[2, row, col] += max(log + np.log(2) - (packed[0, col] >> _LOW_BITS) * each / _FIXED_POINT, 0.0)
-            totals[3, row, col] += boxes[_CLOSENESS, col] * each / _FIXED_POINT
-            totals[4, row, col] += mean
-            totals[5, row, col] += max(log - (packed[1, col] >> _LOW_BITS) * each / _FIXED_POINT, 0.0)
-            totals[6, row, col] += boxes[_CUBES, col] * each - mean * (3 * variance + mean * mean)
-            totals[7, row, col] += variance
+            squared_counts = packed[_MATRIX, col] & (2**_LOW_BITS - 1)
+            matrix_information = (packed[_MATRIX, col] >> _LOW_BITS) * per_pair / _FIXED_POINT
+            histogram_information = (packed[_HISTOGRAM, col] >> _LOW_BITS) * per_pair / _FIXED_POINT
+            direction_counts[row, col] += 1
+            totals[_ASM, row, col] += squared_counts * per_pair * per_pair / 2
+            totals[_CORR, row, col] += correlation
+            totals[_ENT, row, col] += max(log_pairs + np.log(2) - matrix_information, 0.0)
+            totals[_IDM, row, col] += window_sums[_CLOSENESS, col] * per_pair / _FIXED_POINT
+            totals[_SAVG, row, col] += mean
+            totals[_SENT, row, col] += max(log_pairs - histogram_information, 0.0)
+            totals[_SHADE, row, col] += window_sums[_CUBES, col] * per_pair - mean * (3 * variance + mean * mean)
+            totals[_SVAR, row, col] += variance

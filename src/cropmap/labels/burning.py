@@ -31,14 +31,26 @@ def burn(geometries: Array, values: Array, window: Window, merging: MergeAlg = M
     )
 
 
+def burn_undisputed(geometries: Array, classes: Array, window: Window) -> Array:
+    """For shapes in the order of their classes: each pixel's shape, or DISPUTED where classes overlap."""
+    numbers = np.arange(len(geometries))
+    # Burnt in class order and in reverse, a pixel gets its highest and its lowest class.
+    highest = burn(geometries, numbers, window)
+    lowest = burn(geometries[::-1], numbers[::-1], window)
+    overlapping = np.nonzero(highest != lowest)
+    is_disputed = classes[highest[overlapping]] != classes[lowest[overlapping]]
+    highest[overlapping] = np.where(is_disputed, DISPUTED, highest[overlapping])
+    return highest
+
+
 class ShapeIndex:
     """Shapes in pixel coordinates, found by window."""
 
     def __init__(self, geometries: Array) -> None:
         self._geometries = geometries.copy()
         # A sliver may hold no pixel centre; a point inside it still gives it a pixel.
-        areas, lengths = shapely.area(geometries), shapely.length(geometries)
-        for number in np.flatnonzero((shapely.get_dimensions(geometries) == _POLYGONAL) & (areas < lengths)):
+        is_thin = shapely.area(geometries) < shapely.length(geometries)
+        for number in np.flatnonzero((shapely.get_dimensions(geometries) == _POLYGONAL) & is_thin):
             parts = [*shapely.get_parts(geometries[number]), geometries[number].representative_point()]
             self._geometries[number] = shapely.GeometryCollection(parts)
         self._tree = shapely.STRtree(self._geometries)
@@ -63,14 +75,15 @@ class FieldRaster(ShapeIndex):
 
     def __init__(self, labels: Labels) -> None:
         super().__init__(labels.geometries)
-        self._classes = labels.classes
+        self.classes = labels.classes
 
     def read(self, window: Window) -> Array:
         """Field numbers; DISPUTED where fields of different classes overlap."""
-        fields, shapes = self.near(window, self._classes)
-        # Burnt in class order and in reverse, a pixel gets its highest and its lowest class.
-        highest, lowest = burn(shapes, fields, window), burn(shapes[::-1], fields[::-1], window)
-        return np.where(self._classes[highest] == self._classes[lowest], highest, DISPUTED)
+        fields, shapes = self.near(window, self.classes)
+        owners = burn_undisputed(shapes, self.classes[fields], window)
+        labelled = owners >= 0
+        owners[labelled] = fields[owners[labelled]]
+        return owners
 
 
 def _box(window: Window) -> shapely.Geometry:

@@ -6,41 +6,55 @@ from cropmap.errors import CropmapError, listing
 from cropmap.labels.legend import MAX_CLASSES, class_name
 from cropmap.labels.vectors import Shapes
 
+_USUAL_FIELDS = ("class", "crop", "class_name")
 _BOOKKEEPING = re.compile(r"(ogc_)?fid|objectid|shape_(area|leng.*)|area(_.*)?|perimeter", re.IGNORECASE)
+_NUMBER = re.compile(r"[-\d.e]+")
+_MEASUREMENT = re.compile(r"-?\d+\.\d+(e-?\d+)?")
+# With so few labels, each may well have a class of its own.
+_HANDFUL = 12
 
 
 def find_class_field(shapes: Shapes, group_field: str | None, needed: bool = True) -> str | None:
     """The field called "class" or "crop", or else the only one whose values could be classes."""
-    for usual in ("class", "crop", "class_name"):
-        for name in shapes.columns:
-            if name.casefold() == usual:
-                return name
-    distinct = {
-        name: sorted({class_name(value) for value in values} - {""})
-        for name, values in shapes.columns.items()
-        if name.casefold() != (group_field or "").casefold() and not _BOOKKEEPING.fullmatch(name)
-    }
-    filled = [name for name, values in distinct.items() if values]
-    candidates = [name for name in filled if _could_be_classes(distinct[name], len(shapes.geometries))]
-    # A file may hold one class only, but an id, a measurement or a year is none.
-    candidates = candidates or [
-        name for name in filled if not all(re.fullmatch(r"[-\d.e]+", own) for own in distinct[name])
-    ]
+    for usual in _USUAL_FIELDS:
+        for field in shapes.columns:
+            if field.casefold() == usual:
+                return field
+
+    distinct = _distinct_values(shapes, group_field)
+    candidates = [field for field, values in distinct.items() if _could_be_classes(values, len(shapes.geometries))]
+    if not candidates:
+        # A file may hold one class only, but an id, a measurement or a year is none.
+        candidates = [field for field, values in distinct.items() if not all(map(_NUMBER.fullmatch, values))]
     if len(candidates) == 1:
         return candidates[0]
-    if not candidates and not needed:
-        return None
-    if not candidates:
+    if candidates:
+        examples = "; ".join(f"{field} ({listing(distinct[field], 3)})" for field in candidates[:20])
+        raise CropmapError(
+            f"Several fields of {shapes.name} could hold the class: {examples}. Choose with `class_field=`."
+        )
+    if needed:
         raise CropmapError(
             f"No field of {shapes.name} ({listing(shapes.columns) or 'it has none'}) looks like classes. Name one with "
-            "--class-field, or add one called 'class' and fill in the crops."
+            "`class_field=`, or add one called 'class' and fill in the crops."
         )
-    examples = "; ".join(f"{name} ({listing(distinct[name], 3)})" for name in candidates[:20])
-    raise CropmapError(f"Several fields of {shapes.name} could hold the class: {examples}. Choose with --class-field.")
+    return None
 
 
-def _could_be_classes(values: list[str], shapes: int) -> bool:
-    measured = any(re.fullmatch(r"-?\d+\.\d+(e-?\d+)?", value) for value in values)
-    # With a handful of labels, each may well have a class of its own.
-    serial = len(values) == shapes and (shapes > 12 or all(value.isdigit() for value in values))
-    return 2 <= len(values) <= MAX_CLASSES and not measured and not serial
+def _distinct_values(shapes: Shapes, group_field: str | None) -> dict[str, list[str]]:
+    """The values of each field that is filled in and has no other purpose."""
+    distinct = {}
+    for field, column in shapes.columns.items():
+        if field.casefold() == (group_field or "").casefold() or _BOOKKEEPING.fullmatch(field):
+            continue
+        values = {class_name(value) for value in column} - {""}
+        if values:
+            distinct[field] = sorted(values)
+    return distinct
+
+
+def _could_be_classes(values: list[str], shape_count: int) -> bool:
+    is_measurement = any(_MEASUREMENT.fullmatch(value) for value in values)
+    all_different = len(values) == shape_count
+    is_id = all_different and (shape_count > _HANDFUL or all(value.isdigit() for value in values))
+    return 2 <= len(values) <= MAX_CLASSES and not is_measurement and not is_id

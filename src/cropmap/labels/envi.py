@@ -10,57 +10,69 @@ import shapely
 
 from cropmap.arrays import Array
 from cropmap.errors import CropmapError
-from cropmap.labels.legend import class_name
+from cropmap.labels.legend import class_name, hex_colour
 from cropmap.labels.vectors import Shapes
 from cropmap.scene.grid import Grid, in_map_units
 
+_COLOUR = re.compile(r"([0-9]{1,3}), ?([0-9]{1,3}), ?([0-9]{1,3})")
+_FAULTS = (ElementTree.ParseError, ValueError, LookupError, pyproj.exceptions.ProjError, shapely.GEOSException)
+
 
 def read_envi_regions(path: Path, frame: Grid) -> Shapes:
-    """Regions in pixel coordinates lie on `frame`."""
+    """Regions in pixel coordinates lie on `frame`. All take the coordinate system of the first."""
+    names = []
+    colours = {}
+    placed_shapes = []
     try:
         root = ElementTree.parse(path).getroot()
         if root.tag != "RegionsOfInterest":
             raise ValueError(f"it starts with <{root.tag[:40]}> and not <RegionsOfInterest>")
-        found = [(region, *placed) for region in root.iter("Region") for placed in _shapes_of(region, frame)]
-        if not found:
+        for region in root.iter("Region"):
+            name = class_name(region.get("name"))
+            colour = _colour_of(region)
+            for placed_shape in _shapes_of(region, frame):
+                placed_shapes.append(placed_shape)
+                names.append(name)
+                if colour:
+                    colours[name] = colour
+        if not placed_shapes:
             raise ValueError("it has no shapes")
-        crs = found[0][2]
-        geometries = np.array([_projected(shape, own, crs) for _, shape, own in found], object)
-    except (
-        ElementTree.ParseError,
-        ValueError,
-        LookupError,
-        pyproj.exceptions.ProjError,
-        shapely.GEOSException,
-    ) as error:
+        _, first_crs = placed_shapes[0]
+        geometries = np.array([_projected(shape, crs, first_crs) for shape, crs in placed_shapes], object)
+    except _FAULTS as error:
         raise CropmapError(f"{path.name} cannot be read as ENVI regions of interest: {str(error)[:200]}.") from error
-    names = [class_name(region.get("name")) for region, _, _ in found]
-    colours = {
-        name: "#" + bytes(min(int(level), 255) for level in levels.groups()).hex()
-        for name, (region, _, _) in zip(names, found, strict=True)
-        if (levels := re.fullmatch(r"([0-9]{1,3}), ?([0-9]{1,3}), ?([0-9]{1,3})", region.get("color", "")))
-    }
-    return Shapes(path.name, geometries, {"class": np.array(names, object)}, crs, colours=colours)
+    return Shapes(path.name, geometries, columns={"class": np.array(names, object)}, crs=first_crs, colours=colours)
+
+
+def _colour_of(region: ElementTree.Element) -> str | None:
+    match = _COLOUR.fullmatch(region.get("color", ""))
+    if not match:
+        return None
+    return hex_colour(min(int(level), 255) for level in match.groups())
 
 
 def _shapes_of(region: ElementTree.Element, frame: Grid) -> list[tuple[shapely.Geometry, object]]:
-    shapes: list[tuple[shapely.Geometry, object]] = []
+    """Each shape of a region, with its coordinate system."""
+    placed_shapes: list[tuple[shapely.Geometry, object]] = []
     for definition in region:
         if definition.tag != "GeometryDef":
             raise ValueError(
                 f"'{region.get('name')}' is a {definition.tag}; export it from ENVI as a classification image"
             )
+        elements = [element for element in definition if element.tag != "CoordSysStr"]
+        shapes = np.array([shape for element in elements for shape in _geometries(element)], object)
         system = (definition.findtext("CoordSysStr") or "none").strip()
-        own = np.array(
-            [shape for element in definition if element.tag != "CoordSysStr" for shape in _geometries(element)], object
-        )
-        crs = None if system.casefold() == "none" else pyproj.CRS(system)
-        shapes += [(shape, crs or frame.crs) for shape in (own if crs else in_map_units(own, frame.transform))]
-    return shapes
+        if system.casefold() == "none":
+            shapes = in_map_units(shapes, frame.transform)
+            crs = frame.crs
+        else:
+            crs = pyproj.CRS(system)
+        placed_shapes += [(shape, crs) for shape in shapes]
+    return placed_shapes
 
 
 def _geometries(element: ElementTree.Element) -> list[shapely.Geometry]:
-    rings = [_coordinates(own.text or "") for own in element.iter("Coordinates")]
+    rings = [_coordinates(ring.text or "") for ring in element.iter("Coordinates")]
     if element.tag == "Point":
         return [shapely.Point(point) for ring in rings for point in ring]
     if element.tag == "LineString":
@@ -71,14 +83,14 @@ def _geometries(element: ElementTree.Element) -> list[shapely.Geometry]:
 
 
 def _coordinates(text: str) -> Array:
-    if not (np.abs(points := np.array(text.split(), float).reshape(-1, 2)) < 1e12).all():
+    points = np.array(text.split(), float).reshape(-1, 2)
+    if not (np.abs(points) < 1e12).all():
         raise ValueError("a coordinate is not a usable number")
     return points
 
 
-def _projected(shape: shapely.Geometry, own: object, wanted: object) -> shapely.Geometry:
-    if own == wanted:
+def _projected(shape: shapely.Geometry, source_crs: object, target_crs: object) -> shapely.Geometry:
+    if source_crs == target_crs:
         return shape
-    return shapely.transform(
-        shape, pyproj.Transformer.from_crs(own, wanted, always_xy=True).transform, interleaved=False
-    )
+    transformer = pyproj.Transformer.from_crs(source_crs, target_crs, always_xy=True)
+    return shapely.transform(shape, transformer.transform, interleaved=False)

@@ -17,7 +17,9 @@ from cropmap.errors import CropmapError
 from cropmap.labels.vectors import Shapes
 from cropmap.scene.grid import Grid, in_map_units
 
-_SAME_SHAPE = 0.01
+# The share by which a picture's proportions may differ from the image's.
+_SHAPE_TOLERANCE = 0.01
+# In pixels. A small PNG can unpack to more than memory holds.
 _LARGEST_MASK = 2**27
 
 Coordinate = Annotated[float, Field(ge=-1e9, le=1e9)]
@@ -48,35 +50,55 @@ def read_labelme(name: str, content: Any, frames: Mapping[str, Grid]) -> Shapes:
         file = _File.model_validate(content)
         geometries = np.array([_geometry(shape) for shape in file.shapes], object)
     except (ValueError, OSError, SyntaxError, Image.DecompressionBombError, shapely.GEOSException) as error:
-        first = error.errors()[0] if isinstance(error, ValidationError) else None
-        cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}" if first else error
-        raise CropmapError(f"{name} is not a valid LabelMe file ({cause}). Save it again in LabelMe.") from error
-    grid = frames.get(Path(PureWindowsPath(file.imagePath).name).stem.casefold(), frames[""])
-    across, down = grid.width / file.imageWidth, grid.height / file.imageHeight
+        raise CropmapError(
+            f"{name} is not a valid LabelMe file ({_cause(error)}). Save it again in LabelMe."
+        ) from error
+
+    picture_stem = Path(PureWindowsPath(file.imagePath).name).stem.casefold()
+    grid = frames.get(picture_stem, frames[""])
+    scale_across = grid.width / file.imageWidth
+    scale_down = grid.height / file.imageHeight
     # A reduced copy's sides are rounded to whole pixels.
-    if abs(across / down - 1) > _SAME_SHAPE + 1 / min(file.imageWidth, file.imageHeight):
+    rounding = 1 / min(file.imageWidth, file.imageHeight)
+    if abs(scale_across / scale_down - 1) > _SHAPE_TOLERANCE + rounding:
         raise CropmapError(
             f"{name} was drawn on a picture of {file.imageWidth} x {file.imageHeight} pixels, which has another shape "
             f"than the image of {grid.width} x {grid.height}. Draw on the whole image, or on a reduced copy of it."
         )
     columns = {
-        title: np.array([getattr(shape, key) for shape in file.shapes], object)
-        for title, key in (("class", "label"), ("group_id", "group_id"), ("description", "description"))
+        "class": np.array([shape.label for shape in file.shapes], object),
+        "group_id": np.array([shape.group_id for shape in file.shapes], object),
+        "description": np.array([shape.description for shape in file.shapes], object),
     }
-    return Shapes(name, in_map_units(geometries, grid.transform @ Affine.scale(across, down)), columns, grid.crs)
+    picture_to_map = grid.transform @ Affine.scale(scale_across, scale_down)
+    return Shapes(name, in_map_units(geometries, picture_to_map), columns, grid.crs)
+
+
+def _cause(error: Exception) -> str:
+    if not isinstance(error, ValidationError):
+        return str(error)
+    first_fault = error.errors()[0]
+    place = ".".join(map(str, first_fault["loc"]))
+    return f"{place}: {first_fault['msg']}"
 
 
 def _geometry(shape: _Shape) -> shapely.Geometry:
-    points, kind = np.array(shape.points), shape.shape_type or "polygon"
+    points = np.array(shape.points)
+    kind = shape.shape_type or "polygon"
     if kind == "mask":
-        return _mask(shape.mask or "", *points.min(axis=0).astype(int).tolist())
-    if kind in ("point", "points") or not np.ptp(points, axis=0).any():
+        left, top = points.min(axis=0).astype(int).tolist()
+        return _mask(shape.mask or "", left, top)
+    has_extent = np.ptp(points, axis=0).any()
+    if kind in ("point", "points") or not has_extent:
         return shapely.union_all(shapely.points(points))
     if kind == "circle":
-        return shapely.Point(points[0]).buffer(float(np.linalg.norm(points[1] - points[0])), 32)
+        radius = float(np.linalg.norm(points[1] - points[0]))
+        return shapely.Point(points[0]).buffer(radius, quad_segs=32)
     if kind == "rectangle":
         return shapely.box(*points.min(axis=0), *points.max(axis=0))
-    return shapely.LineString(points) if kind.startswith("line") or len(points) < 3 else shapely.Polygon(points)
+    if kind.startswith("line") or len(points) < 3:
+        return shapely.LineString(points)
+    return shapely.Polygon(points)
 
 
 def _mask(encoded: str, left: int, top: int) -> shapely.Geometry:

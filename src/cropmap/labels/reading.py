@@ -1,7 +1,6 @@
 """Hands each kind of label file to its reader."""
 
 import json
-import os
 import re
 import sqlite3
 from collections.abc import Mapping
@@ -12,11 +11,13 @@ from pathlib import Path
 import numpy as np
 
 from cropmap.errors import CropmapError
+from cropmap.labels.arrays import is_array, read_label_array
 from cropmap.labels.envi import read_envi_regions
 from cropmap.labels.labelme import read_labelme
+from cropmap.labels.options import LabelOptions
 from cropmap.labels.rasters import read_label_raster
 from cropmap.labels.tables import read_points
-from cropmap.labels.vectors import Shapes, ShapeSource, is_kml, read_shapes
+from cropmap.labels.vectors import Shapes, ShapeSource, is_geodataframe, is_kml, is_path, read_shapes
 from cropmap.scene.finding import RASTER_SUFFIXES, envi_data_file
 from cropmap.scene.grid import Grid
 from cropmap.scene.raster import open_dataset, quiet_about_georeferencing
@@ -26,34 +27,48 @@ _TABLES = (".csv", ".tsv", ".txt")
 
 
 def read_label_shapes(
-    source: ShapeSource,
-    frames: Mapping[str, Grid],
-    layer: str | None,
-    where: str | None,
-    encoding: str | None,
-    layer_option: str,
+    source: ShapeSource, frames: Mapping[str, Grid], options: LabelOptions, layer_keyword: str
 ) -> Shapes:
     """`frames` has each raster's grid by its file's stem, and under "" the whole scene's."""
-    shapes = _read_ourselves(source, frames, encoding)
-    # The field with a KML file's folders is ours, so GDAL cannot filter by it.
-    by_gdal = shapes is None and not (isinstance(source, str | os.PathLike) and is_kml(Path(source)))
-    shapes = shapes or read_shapes(source, layer, where if by_gdal else None, encoding, layer_option)
-    # SQLite takes a misspelt field in double quotes for a text, and keeps every row.
-    for title in re.findall(r'"([^"]*)"', re.sub(r"'[^']*'", "", where or "")):
-        if title.casefold() != "fid":
-            shapes.column(title, "--where, in which a text takes 'single quotes'")
-    return _filtered(shapes, where) if where and not by_gdal else shapes
+    shapes = _read_ourselves(source, frames, options.encoding)
+    filtered_by_gdal = False
+    if shapes is None:
+        # The field with a KML file's folders is ours, so GDAL cannot filter by it.
+        filtered_by_gdal = not (is_path(source) and is_kml(Path(source)))
+        shapes = read_shapes(
+            source,
+            layer=options.layer,
+            where=options.where if filtered_by_gdal else None,
+            encoding=options.encoding,
+            layer_keyword=layer_keyword,
+        )
+    if not options.where:
+        return shapes
+    _require_quoted_fields(shapes, options.where)
+    return shapes if filtered_by_gdal else _filtered(shapes, options.where)
 
 
 def _read_ourselves(source: ShapeSource, frames: Mapping[str, Grid], encoding: str | None) -> Shapes | None:
-    """None for what GDAL reads as vectors."""
+    """None for a GeoDataFrame, and for what GDAL reads as vectors."""
+    if is_path(source):
+        return _read_file(Path(source), frames, encoding) if Path(source).is_file() else None
+    if is_geodataframe(source):
+        return None
+    if is_array(source):
+        return read_label_array(source, frames[""])
     if hasattr(source, "read_masks"):
         return read_label_raster(source, frames[""])
-    if not isinstance(source, str | os.PathLike) or not (path := Path(source)).is_file():
-        return None
+    raise CropmapError(
+        "Labels must be a path or a GeoDataFrame, an open raster, or an xarray or NumPy array; "
+        f"not {type(source).__name__}."
+    )
+
+
+def _read_file(path: Path, frames: Mapping[str, Grid], encoding: str | None) -> Shapes | None:
     suffix = path.suffix.lower()
-    if (data := envi_data_file(path)) or suffix in RASTER_SUFFIXES:
-        with quiet_about_georeferencing(), open_dataset(str(data or path)) as dataset:
+    envi_data = envi_data_file(path)
+    if envi_data or suffix in RASTER_SUFFIXES:
+        with quiet_about_georeferencing(), open_dataset(str(envi_data or path)) as dataset:
             return read_label_raster(dataset, frames[""])
     if suffix == ".roi":
         raise CropmapError(
@@ -66,27 +81,44 @@ def _read_ourselves(source: ShapeSource, frames: Mapping[str, Grid], encoding: s
             content = json.loads(path.read_bytes())
         except (ValueError, RecursionError) as error:
             raise CropmapError(f"{path.name} is not valid JSON, or is nested too deeply: {error}.") from error
-        return read_labelme(path.name, content, frames) if isinstance(content, dict) and "shapes" in content else None
+        if isinstance(content, dict) and "shapes" in content:
+            return read_labelme(path.name, content, frames)
     if suffix == ".xml":
         return read_envi_regions(path, frames[""])
-    return read_points(path, encoding, frames[""]) if suffix in _TABLES else None
+    if suffix in _TABLES:
+        return read_points(path, encoding, frames[""])
+    return None
+
+
+def _require_quoted_fields(shapes: Shapes, where: str) -> None:
+    """SQLite takes a misspelt field in double quotes for a text, and would keep every row."""
+    without_texts = re.sub(r"'[^']*'", "", where)
+    for field in re.findall(r'"([^"]*)"', without_texts):
+        if field.casefold() != "fid":
+            shapes.column(field, "`where=`, in which a text takes 'single quotes'")
 
 
 def _filtered(shapes: Shapes, where: str) -> Shapes:
-    """The same SQL that GDAL applies to its formats. Cells that look like numbers compare as numbers."""
-    titles = ", ".join('"{}" NUMERIC'.format(title.replace('"', '""')) for title in shapes.columns)
+    """Apply the same SQL that GDAL applies to its formats. Cells that look like numbers compare as numbers."""
+    escaped_fields = [field.replace('"', '""') for field in shapes.columns]
+    definitions = ", ".join(f'"{field}" NUMERIC' for field in escaped_fields)
+    placeholders = ",".join("?" for _ in shapes.columns)
     try:
         with closing(sqlite3.connect(":memory:")) as database:
-            database.execute(f"CREATE TABLE labels ({titles})")
-            database.executemany(
-                f"INSERT INTO labels VALUES ({','.join('?' * len(shapes.columns))})",
-                zip(*shapes.columns.values(), strict=True),
-            )
-            rows = np.array([row - 1 for (row,) in database.execute(f"SELECT rowid FROM labels WHERE {where}")], int)
+            database.execute(f"CREATE TABLE labels ({definitions})")
+            records = zip(*shapes.columns.values(), strict=True)
+            database.executemany(f"INSERT INTO labels VALUES ({placeholders})", records)
+            matches = database.execute(f"SELECT rowid FROM labels WHERE {where}")
+            rows = np.array([rowid - 1 for (rowid,) in matches], int)
     except (sqlite3.Error, OverflowError) as error:
-        raise CropmapError(f"--where {where} cannot be applied to {shapes.name}: {error}.") from error
+        raise CropmapError(
+            f"The condition in `where=` ({where}) cannot be applied to {shapes.name}: {error}."
+        ) from error
     if not len(rows):
         raise CropmapError(f"{shapes.name} holds no shapes where {where}.")
     return replace(
-        shapes, geometries=shapes.geometries[rows], columns={title: own[rows] for title, own in shapes.columns.items()}
+        shapes,
+        geometries=shapes.geometries[rows],
+        columns={field: column[rows] for field, column in shapes.columns.items()},
+        feature_ids=shapes.row_ids[rows],
     )

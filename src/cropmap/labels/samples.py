@@ -1,23 +1,26 @@
 """Draws labelled pixels from the fields, and counts what could not be used."""
 
+import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from functools import partial
+from dataclasses import dataclass
 
 import numpy as np
 import shapely
 
 from cropmap.arrays import Array, hashed, rows_by_key
 from cropmap.errors import CropmapError, counted, listing
-from cropmap.labels.burning import DISPUTED, FieldRaster
+from cropmap.labels.burning import DISPUTED, FieldRaster, burn_undisputed
 from cropmap.labels.labels import Labels
 from cropmap.scene.grid import Window
 from cropmap.scene.scene import Scene, valid_pixels
 from cropmap.tiles.plan import tile_keys, tile_side
 from cropmap.tiles.runner import Runner
 
+TESTED_PER_CLASS = 200_000
+"""The most pixels of a class that are drawn from test labels."""
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class Samples:
     rows: Array
     cols: Array
@@ -28,13 +31,19 @@ class Samples:
 
     @classmethod
     def joined(cls, parts: Sequence["Samples"]) -> "Samples":
-        return cls(*(np.concatenate([getattr(part, column.name) for part in parts]) for column in fields(cls)))
+        return cls(
+            *(np.concatenate([getattr(part, column.name) for part in parts]) for column in dataclasses.fields(cls))
+        )
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, chosen: Array) -> "Samples":
-        return Samples(*(getattr(self, column.name)[chosen] for column in fields(self)))
+        return Samples(*(getattr(self, column.name)[chosen] for column in dataclasses.fields(self)))
+
+    def fields_per_class(self, class_count: int) -> Array:
+        _, first_of_field = np.unique(self.fields, return_index=True)
+        return np.bincount(self.classes[first_of_field], minlength=class_count)
 
 
 @dataclass(frozen=True)
@@ -55,7 +64,8 @@ class Census:
 
     def notes(self, source: str) -> list[str]:
         notes = []
-        if dropped := [f"{count.name} {count.dropped_fields}" for count in self.classes if count.dropped_fields]:
+        dropped = [f"{count.name} {count.dropped_fields}" for count in self.classes if count.dropped_fields]
+        if dropped:
             notes.append(
                 f"Labels in {source} with no usable pixel (off the image, on nodata or wholly under other labels): "
                 f"{listing(dropped, 30)}."
@@ -67,29 +77,44 @@ class Census:
         return notes
 
 
+def count_labels(scene: Scene, labels: Labels, runner: Runner) -> Census:
+    _, census = draw_samples(scene, labels, runner, per_class=1)
+    return census
+
+
 def draw_samples(
     scene: Scene, labels: Labels, runner: Runner, per_class: int, clump: int = 1, seed: int = 0
 ) -> tuple[Samples, Census]:
     """About `per_class` pixels of each class, spread evenly over its fields, in squares of `clump` pixels."""
     raster = FieldRaster(labels)
+    rates = _sampling_rates(scene, labels, per_class)
+
+    def draw_from(tile: Window) -> tuple[Samples, int]:
+        rows, cols, fields, disputed_pixels = _labelled_pixels(scene, raster, tile)
+        drawn, weights = _thinned(rows, cols, fields, rates, clump, seed)
+        return Samples(rows[drawn], cols[drawn], labels.classes[fields[drawn]], fields[drawn], weights), disputed_pixels
+
     tiles = raster.tiles_reached(scene.grid.window.cut(tile_side(len(scene.bands))))
-    draw = partial(_draw_from_tile, scene, raster, _sampling_rates(scene, labels, per_class), clump, seed)
-    parts = list(runner.map("Reading labels", draw, tiles))
-    drawn = [columns for tile, _ in parts for columns in tile]
-    if not drawn:
+    by_tile = list(runner.map("Reading labels", draw_from, tiles))
+    if not any(len(samples) for samples, _ in by_tile):
         raise CropmapError(
             f"No label in {labels.name} has a usable pixel: they lie where the image has no data, "
             "or wholly on labels of another class. View them over the image to see which."
         )
-    rows, cols, owners, weights = (np.concatenate(column) for column in zip(*drawn, strict=True))
+    samples = Samples.joined([samples for samples, _ in by_tile])
     # In raster order, so that the order of the features in the file cannot change a model.
-    samples = Samples(rows, cols, labels.classes[owners], owners, weights)[np.lexsort((cols, rows))]
-    pixels = np.bincount(samples.fields, samples.weights, len(labels.classes))
+    samples = samples[np.lexsort((samples.cols, samples.rows))]
+    return samples, Census(_class_counts(samples, labels), sum(disputed_pixels for _, disputed_pixels in by_tile))
+
+
+def _class_counts(samples: Samples, labels: Labels) -> tuple[ClassCount, ...]:
+    pixels_of_field = np.bincount(samples.fields, samples.weights, len(labels.classes))
     counts = []
-    for position, entry in enumerate(labels.legend):
-        own = pixels[labels.classes == position]
-        counts.append(ClassCount(entry.name, int((own > 0).sum()), round(own.sum()), int((own == 0).sum())))
-    return samples, Census(tuple(counts), sum(disputed for _, disputed in parts))
+    for position, map_class in enumerate(labels.legend):
+        pixels = pixels_of_field[labels.classes == position]
+        usable = int((pixels > 0).sum())
+        counts.append(ClassCount(map_class.name, usable, round(pixels.sum()), dropped_fields=len(pixels) - usable))
+    return tuple(counts)
 
 
 def _sampling_rates(scene: Scene, labels: Labels, per_class: int) -> Array:
@@ -97,29 +122,50 @@ def _sampling_rates(scene: Scene, labels: Labels, per_class: int) -> Array:
     on_image = shapely.clip_by_rect(labels.geometries, 0, 0, scene.grid.width, scene.grid.height)
     areas = np.maximum(np.nan_to_num(shapely.area(on_image)), 1)
     rates = np.ones(len(areas))
-    for own in rows_by_key(labels.classes):
-        sizes = np.sort(areas[own])
-        shares = (per_class - (np.cumsum(sizes) - sizes)) / np.arange(len(sizes), 0, -1)
-        if (too_large := sizes > shares).any():
-            rates[own] = np.minimum(1, shares[too_large.argmax()] / areas[own])
+    for of_class in rows_by_key(labels.classes):
+        sizes = np.sort(areas[of_class])
+        allowance_left = per_class - (np.cumsum(sizes) - sizes)
+        shares = allowance_left / np.arange(len(sizes), 0, -1)
+        too_large = sizes > shares
+        if too_large.any():
+            rates[of_class] = np.minimum(1, shares[too_large.argmax()] / areas[of_class])
     return rates
 
 
-def _draw_from_tile(
-    scene: Scene, raster: FieldRaster, rates: Array, clump: int, seed: int, tile: Window
-) -> tuple[list[tuple[Array, ...]], int]:
-    owners = raster.read(tile)
-    disputed = int((owners == DISPUTED).sum())
-    if not (owners >= 0).any():
-        return [], disputed
-    box = Window.of_mask(owners >= 0).shifted(tile.top, tile.left)
-    owners = owners[box.within(tile)]
-    rows, cols = np.nonzero((owners >= 0) & valid_pixels(scene.read(box)))
-    owners, rows, cols = owners[rows, cols], rows + box.top, cols + box.left
+def _labelled_pixels(scene: Scene, raster: FieldRaster, tile: Window) -> tuple[Array, Array, Array, int]:
+    """The rows, columns and fields of a tile's labelled pixels with data, and the number of disputed ones.
+
+    They are kept by the shapes in the tile, so that after an edit only the tiles that it touched are burnt again.
+    """
+    fields, shapes = raster.near(tile, raster.classes)
+    classes = raster.classes[fields]
+    key = "labelled pixels", scene.key, tile, b"".join(shapely.to_wkb(shapes)), classes.tobytes()
+    pixels = scene.cache.get(key)
+    if pixels is None:
+        pixels = _burn_on_data(scene, shapes, classes, tile)
+        scene.cache.put(key, pixels, size=3 * pixels[0].nbytes + len(key[3]))
+    rows, cols, owners, disputed_pixels = pixels
+    return rows, cols, fields[owners].astype(np.int32), disputed_pixels
+
+
+def _burn_on_data(scene: Scene, shapes: Array, classes: Array, tile: Window) -> tuple[Array, Array, Array, int]:
+    owners = burn_undisputed(shapes, classes, tile)
+    disputed_pixels = int((owners == DISPUTED).sum())
+    labelled = owners >= 0
+    if labelled.any():
+        box = Window.of_mask(labelled).shifted(tile.top, tile.left)
+        labelled[box.within(tile)] &= valid_pixels(scene.read(box))
+    rows, cols = np.nonzero(labelled)
+    return rows + tile.top, cols + tile.left, owners[rows, cols], disputed_pixels
+
+
+def _thinned(rows: Array, cols: Array, fields: Array, rates: Array, clump: int, seed: int) -> tuple[Array, Array]:
+    """Which of a tile's pixels are drawn, and how many each of those stands for."""
     lots = (hashed(tile_keys(rows, cols, clump), seed) >> np.uint64(11)) / 2.0**53
-    drawn: list[tuple[Array, ...]] = []
-    for own in rows_by_key(owners):
-        # Every field keeps at least its luckiest clump.
-        kept = own[lots[own] <= max(rates[owners[own[0]]], lots[own].min())]
-        drawn.append((rows[kept], cols[kept], owners[kept], np.full(len(kept), len(own) / len(kept))))
-    return drawn, disputed
+    present, owners, sizes = np.unique(fields, return_inverse=True, return_counts=True)
+    # Every field keeps at least its luckiest clump.
+    luckiest = np.ones(len(present))
+    np.minimum.at(luckiest, owners, lots)
+    drawn = np.flatnonzero(lots <= np.maximum(rates[present], luckiest)[owners])
+    weights = sizes / np.bincount(owners[drawn], minlength=len(present))
+    return drawn, weights[owners[drawn]]

@@ -3,9 +3,10 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import shapely
@@ -13,25 +14,34 @@ from PIL import ImageColor
 
 from cropmap.arrays import Array
 from cropmap.errors import CropmapError, listing
-from cropmap.labels.legend import class_name
-from cropmap.labels.vectors import MAX_SHAPES, Shapes
+from cropmap.labels.legend import LARGEST_VALUE, class_name, hex_colour
+from cropmap.labels.options import LegendSource
+from cropmap.labels.vectors import MAX_SHAPES, Shapes, is_path
 from cropmap.scene.bands import words_of
 from cropmap.scene.grid import Grid
 
+# The words that head the columns of the two axes.
 _DEGREES = {"lon", "long", "lng", "longitude"}, {"lat", "latitude"}
 _PLANE = {"x", "easting", "east"}, {"y", "northing", "north"}
+# Spreadsheets often start with a title and notes.
 _MOST_ROWS_ABOVE_THE_HEADER = 30
+# With a point or a comma as the decimal mark.
+_PLAIN_NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[-+]?[0-9]{1,2})?", re.IGNORECASE)
 _WGS84 = "EPSG:4326"
 SKIP = "skip"
 
 
 @dataclass(frozen=True)
 class Table:
+    """The cells of a text table, by the titles of their columns."""
+
     name: str
     columns: dict[str, Array]
     lines: Sequence[int]
+    """Each row's line in the file."""
 
     def titled(self, words: Collection[str]) -> str | None:
+        """The column whose title has one of these words. A title that is only that word comes first."""
         titles = [title for title in self.columns if _is_titled(title, words)]
         titles = [title for title in titles if title.casefold() in words] or titles
         if len(titles) > 1:
@@ -39,14 +49,11 @@ class Table:
         return titles[0] if titles else None
 
     def numbers(self, title: str) -> Array:
-        """NaN for an empty cell."""
+        """A column as numbers, with NaN for an empty cell."""
         numbers = np.full(len(self.lines), np.nan)
         for row, cell in enumerate(self.columns[title]):
-            if re.fullmatch(
-                r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[-+]?[0-9]{1,2})?",
-                cell := cell.replace("\u2212", "-"),
-                re.IGNORECASE,
-            ):
+            cell = cell.replace("\u2212", "-")
+            if _PLAIN_NUMBER.fullmatch(cell):
                 numbers[row] = float(cell.replace(",", "."))
             elif cell:
                 raise CropmapError(
@@ -56,18 +63,21 @@ class Table:
 
 
 def read_table(path: Path, encoding: str | None, is_header: Callable[[list[str]], bool], needed: str) -> Table:
+    """Read the rows below the first that passes `is_header`. `needed` describes that row, for the error."""
     try:
         text = path.read_text(encoding or "utf-8").removeprefix("\ufeff")
     except (UnicodeError, LookupError) as error:
         raise CropmapError(
-            f"{path.name} is not {encoding or 'UTF-8'} text. Save it as CSV UTF-8, or give --encoding."
+            f"{path.name} is not {encoding or 'UTF-8'} text. Save it as CSV UTF-8, or give `encoding=`."
         ) from error
     try:
         for delimiter in ";\t,":
             rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-            for header in rows:
-                if is_header(header := [title.strip() for title in header]):
-                    return _table(path.name, header, [(rows.line_num, row) for row in rows if "".join(row).strip()])
+            for cells in rows:
+                header = [title.strip() for title in cells]
+                if is_header(header):
+                    filled_rows = [(rows.line_num, row) for row in rows if "".join(row).strip()]
+                    return _table(path.name, header, dict(filled_rows))
                 if rows.line_num > _MOST_ROWS_ABOVE_THE_HEADER:
                     break
     except csv.Error as error:
@@ -75,53 +85,66 @@ def read_table(path: Path, encoding: str | None, is_header: Callable[[list[str]]
     raise CropmapError(f"{path.name} has no row of headings with {needed}.")
 
 
-def _table(name: str, header: list[str], rows: list[tuple[int, list[str]]]) -> Table:
-    titles = [title for title in header if title]
-    if repeated := {title for title in titles if [own.casefold() for own in titles].count(title.casefold()) > 1}:
+def _table(name: str, header: list[str], rows_by_line: dict[int, list[str]]) -> Table:
+    folded_titles = [title.casefold() for title in header]
+    repeated = {title for title in header if title and folded_titles.count(title.casefold()) > 1}
+    if repeated:
         raise CropmapError(
             f"{name} has several columns called {listing(sorted(repeated))}. Rename or remove all but one."
         )
-    rows = [(line, row) for line, row in rows if [cell.strip() for cell in row] != header]
-    if not 0 < len(rows) <= MAX_SHAPES:
+    # Tables that were pasted together repeat their headings.
+    rows_by_line = {line: row for line, row in rows_by_line.items() if [cell.strip() for cell in row] != header}
+    if not 0 < len(rows_by_line) <= MAX_SHAPES:
         raise CropmapError(f"{name} must have between 1 and {MAX_SHAPES:,} rows below its headings.")
-    for line, row in rows:
-        if "".join(row[len(header) :]).strip() or any(
-            "\n" in cell and cell.count(",") + cell.count(";") > 3 for cell in row
-        ):
+
+    cells = np.full((len(rows_by_line), len(header)), "", object)
+    for position, (line, row) in enumerate(rows_by_line.items()):
+        has_extra_cells = "".join(row[len(header) :]).strip()
+        swallowed_rows = any("\n" in cell and cell.count(",") + cell.count(";") > 3 for cell in row)
+        if has_extra_cells or swallowed_rows:
             raise CropmapError(
                 f"Line {line} of {name} does not fit its {len(header)} headings. Is a quote left open, or is a comma "
                 "both the decimal mark and the separator?"
             )
-    cells = np.array([[cell.strip() for cell in (row + [""] * len(header))[: len(header)]] for _, row in rows], object)
-    return Table(name, {title: cells[:, n] for n, title in enumerate(header) if title}, [line for line, _ in rows])
+        cells[position, : len(row)] = [cell.strip() for cell in row[: len(header)]]
+    columns = {title: cells[:, position] for position, title in enumerate(header) if title}
+    return Table(name, columns, list(rows_by_line))
 
 
 def _is_titled(title: str, words: Collection[str]) -> bool:
-    """As in Lon, longitude (deg), POINT_X or x_coord."""
-    return len(own := words_of(title)) <= 3 and not set(own).isdisjoint(words)
+    """Whether a short title has one of the words, as in Lon, longitude (deg), POINT_X or x_coord."""
+    title_words = words_of(title)
+    return len(title_words) <= 3 and not set(title_words).isdisjoint(words)
 
 
 def read_points(path: Path, encoding: str | None, grid: Grid) -> Shapes:
     """Longitude and latitude are WGS 84. So are x and y if that puts them on the image; else they are the image's."""
-
-    def is_header(titles: list[str]) -> bool:
-        places = [
-            [{n for n, title in enumerate(titles) if _is_titled(title, axis)} for axis in pair]
-            for pair in (_DEGREES, _PLANE)
-        ]
-        return len(titles) > 2 and any(x - y and y - x for x, y in places)
-
-    table = read_table(path, encoding, is_header, "longitude and latitude, or x and y, and a class")
-    in_degrees, on_plane = ([title for axis in pair if (title := table.titled(axis))] for pair in (_DEGREES, _PLANE))
-    x, y = map(table.numbers, in_degrees if len(in_degrees) == 2 else on_plane)
+    table = read_table(path, encoding, _is_header_of_points, needed="longitude and latitude, or x and y, and a class")
+    degree_titles = [title for title in map(table.titled, _DEGREES) if title]
+    plane_titles = [title for title in map(table.titled, _PLANE) if title]
+    has_degrees = len(degree_titles) == 2
+    x, y = map(table.numbers, degree_titles if has_degrees else plane_titles)
     points = np.where(np.isnan(x) | np.isnan(y), np.array(None), shapely.points(x, y))
-    columns = {title: cells for title, cells in table.columns.items() if title not in (*in_degrees, *on_plane)}
-    as_degrees = Shapes(path.name, points, columns, _WGS84, types=dict.fromkeys(columns, "object"))
-    if len(in_degrees) == 2 and not grid.crs:
-        raise CropmapError(f"{path.name} has longitude and latitude, but the image is not georeferenced.")
-    if len(in_degrees) == 2 or (grid.crs and shapely.intersects(as_degrees.in_pixels(grid), grid.outline).any()):
+    columns = {title: cells for title, cells in table.columns.items() if title not in (*degree_titles, *plane_titles)}
+
+    as_degrees = Shapes(path.name, points, columns, crs=_WGS84, types=dict.fromkeys(columns, "object"))
+    if has_degrees:
+        if not grid.crs:
+            raise CropmapError(f"{path.name} has longitude and latitude, but the image is not georeferenced.")
+        return as_degrees
+    if grid.crs and shapely.intersects(as_degrees.in_pixels(grid), grid.outline).any():
         return as_degrees
     return replace(as_degrees, crs=grid.crs)
+
+
+def _is_header_of_points(titles: list[str]) -> bool:
+    """Whether the row has a column of its own for each axis, and at least one more."""
+    for x_words, y_words in (_DEGREES, _PLANE):
+        x_titles = {title for title in titles if _is_titled(title, x_words)}
+        y_titles = {title for title in titles if _is_titled(title, y_words)}
+        if x_titles - y_titles and y_titles - x_titles:
+            return len(titles) > 2
+    return False
 
 
 @dataclass(frozen=True)
@@ -129,47 +152,108 @@ class Renaming:
     """The user's legend. Its keys are folded to lower case."""
 
     names: dict[str, str]
+    """The new names, by the old ones."""
     colours: dict[str, str]
+    """By the new names."""
     numbers: dict[str, int]
+    """Raster values, by the new names."""
 
     def of(self, name: str) -> str:
-        """Empty for a class to leave out."""
-        new = self.names.get(name.casefold(), name)
-        return "" if new.casefold() == SKIP and name.casefold() in self.names else new
+        """A class's new name, which is empty for a class to leave out."""
+        new_name = self.names.get(name.casefold())
+        if new_name is None:
+            return name
+        return "" if new_name.casefold() == SKIP else new_name
 
 
-def read_legend(path: Path, encoding: str | None) -> Renaming:
+def read_legend(source: LegendSource, encoding: str | None = None) -> Renaming:
+    """Read a table with the columns class, name, colour and value, or a dictionary of new names."""
+    if isinstance(source, Mapping):
+        return _legend_from_dictionary(source)
+    if is_path(source):
+        return _legend_from_file(Path(source), encoding)
+    raise CropmapError(f"`legend=` takes the path of a table or a dictionary, not {type(source).__name__}.")
+
+
+def _legend_from_dictionary(entries: Mapping[object, object]) -> Renaming:
+    renaming = Renaming(names={}, colours={}, numbers={})
+    for old_name, meaning in entries.items():
+        try:
+            if not _is_class_name(old_name):
+                raise ValueError("a class must be a text or a number")
+            new_name, colour = _name_and_colour(meaning)
+            _add_class(renaming, class_name(old_name), new_name, colour)
+        except ValueError as error:
+            raise CropmapError(f"The entry {old_name!r}: {meaning!r} of `legend=` cannot be used: {error}.") from error
+    return renaming
+
+
+def _name_and_colour(meaning: object) -> tuple[str, str]:
+    match meaning:
+        case None:
+            return SKIP, ""
+        case [name, str() as colour] if _is_class_name(name):
+            return class_name(name), colour.strip()
+        case name if _is_class_name(name):
+            return class_name(name), ""
+    raise ValueError('give a new name, a pair such as ("maize", "#f2c230"), or None to skip the class')
+
+
+def _is_class_name(value: object) -> bool:
+    return isinstance(value, str | int | float | np.number) and bool(class_name(value))
+
+
+def _legend_from_file(path: Path, encoding: str | None) -> Renaming:
     if not path.is_file():
         raise CropmapError(f"The file {path} does not exist. Check its name and folder.")
-
-    def is_header(titles: list[str]) -> bool:
-        folded = {title.casefold() for title in titles}
-        return "class" in folded and bool(folded & {"name", "colour", "color", "value"})
-
-    table = read_table(path, encoding, is_header, "class, and name, colour or value")
+    table = read_table(path, encoding, _is_header_of_legend, needed="class, and name, colour or value")
     columns = {title.casefold().replace("color", "colour"): cells for title, cells in table.columns.items()}
-    found: tuple[dict[str, str], dict[str, str], dict[str, str]] = {}, {}, {}
+    renaming = Renaming(names={}, colours={}, numbers={})
     for row, line in enumerate(table.lines):
-        old, new, colour, value = (
-            class_name(columns[key][row]) if key in columns else "" for key in ("class", "name", "colour", "value")
-        )
+        cells = {title: class_name(column[row]) for title, column in columns.items()}
         try:
-            colour = (
-                colour
-                and "#"
-                + bytes(ImageColor.getrgb("#" * bool(re.fullmatch(r"[0-9a-fA-F]{6}", colour)) + colour)[:3]).hex()
+            _add_class(
+                renaming,
+                old_name=cells["class"],
+                new_name=cells.get("name", ""),
+                colour=cells.get("colour", ""),
+                value=cells.get("value", ""),
             )
-            value = re.sub(r"[.,]0+$", "", value)
-            if not old or (value and not (value.isdecimal() and 1 <= int(value) <= 65535)):
-                raise ValueError("it needs a class, and a value must be a whole number from 1 to 65535")
-            for known, key, given in zip(
-                found, (old, new or old, new or old), (new or old, colour, value), strict=True
-            ):
-                if given and key.casefold() != SKIP and known.setdefault(key.casefold(), given) != given:
-                    raise ValueError(f"an earlier line says otherwise about '{key}'")
         except ValueError as error:
             raise CropmapError(f"Line {line} of {path.name} cannot be used: {error}.") from error
-    numbers = {name: int(value) for name, value in found[2].items()}
-    if len(set(numbers.values())) < len(numbers):
+    if len(set(renaming.numbers.values())) < len(renaming.numbers):
         raise CropmapError(f"{path.name} gives one value to several classes. To merge them, give them the same name.")
-    return Renaming(found[0], found[1], numbers)
+    return renaming
+
+
+def _is_header_of_legend(titles: list[str]) -> bool:
+    folded = {title.casefold() for title in titles}
+    return "class" in folded and bool(folded & {"name", "colour", "color", "value"})
+
+
+def _add_class(renaming: Renaming, old_name: str, new_name: str, colour: str, value: str = "") -> None:
+    """Add one row of a legend, in which an empty text changes nothing. Raises ValueError for a bad row."""
+    if colour:
+        colour = _parsed_colour(colour)
+    # A spreadsheet may write a whole number as 40.0.
+    value = re.sub(r"[.,]0+$", "", value)
+    if not old_name or (value and not (value.isdecimal() and 1 <= int(value) <= LARGEST_VALUE)):
+        raise ValueError(f"it needs a class, and a value must be a whole number from 1 to {LARGEST_VALUE}")
+    new_name = new_name or old_name
+    _record(renaming.names, old_name, new_name)
+    if colour:
+        _record(renaming.colours, new_name, colour)
+    if value:
+        _record(renaming.numbers, new_name, int(value))
+
+
+def _record(by_name: dict[str, Any], name: str, value: object) -> None:
+    if name.casefold() != SKIP and by_name.setdefault(name.casefold(), value) != value:
+        raise ValueError(f"an earlier one says otherwise about '{name}'")
+
+
+def _parsed_colour(text: str) -> str:
+    """From a colour's name, or its hexadecimal digits with or without the #, to #rrggbb."""
+    if re.fullmatch(r"[0-9a-fA-F]{6}", text):
+        text = f"#{text}"
+    return hex_colour(ImageColor.getrgb(text)[:3])

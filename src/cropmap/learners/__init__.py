@@ -1,11 +1,5 @@
-"""Learners: how classes are fitted to features. To add one, write its module and name it here or in `tables`."""
+"""Learners: how classes are fitted to features.
 
-from typing import Annotated
-
-from pydantic import Field
-
-from cropmap.learners.nets.patch_net import PatchNet
-from cropmap.learners.nets.unet import UNet
-from cropmap.learners.tables import TableLearner
-
-AnyLearner = Annotated[TableLearner | UNet | PatchNet, Field(discriminator="kind")]
+A learner's settings are in `cropmap.recipes.learners`, and name the module that holds its `fit` and `restore`.
+`fitting` is the way in. It imports a learner's module only when that learner is used.
+"""

@@ -18,7 +18,10 @@ class ExtremeLearningMachine(ClassifierMixin, BaseEstimator):
     """
 
     def __init__(self, width: int = 1000, C: float = 1.0, gain: float = 1.0, random_state: int = 0) -> None:
-        self.width, self.C, self.gain, self.random_state = width, C, gain, random_state
+        self.width = width
+        self.C = C
+        self.gain = gain
+        self.random_state = random_state
 
     def fit(self, X: Any, y: Any) -> Self:
         X, y = validate_data(self, X, y, dtype=np.float64)
@@ -26,7 +29,8 @@ class ExtremeLearningMachine(ClassifierMixin, BaseEstimator):
         if not (self.width >= 1 and self.C > 0):
             raise ValueError(f"width and C must be positive, not {self.width} and {self.C}.")
         self.classes_, classes = np.unique(y, return_inverse=True)
-        self.arrays_ = ElmSolver(X, classes, np.ones(len(X)), self.width, self.gain, self.random_state).solve(self.C)
+        solver = ElmSolver(X, classes, np.ones(len(X)), width=self.width, gain=self.gain, seed=self.random_state)
+        self.arrays_ = solver.solve(self.C)
         self.coef_ = self.arrays_["outputs"]
         return self
 

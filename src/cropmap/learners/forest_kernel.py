@@ -4,69 +4,118 @@ A group of 64 pixels goes down a tree together, as a bit mask that divides where
 when the pixels of a group are alike, so they are first sorted by the leaves that they reach in a few of the trees.
 """
 
+import math
+from collections.abc import Callable
+
 import numpy as np
 
 from cropmap.arrays import Array, kernel
 from cropmap.learners.lanes import LANES, ROW, above, add_row, fill_where
 
+# The pixels that go down a tree in one walk: eight groups.
 _BLOCK = 8 * LANES
 # Strides that are a power of two would put every row in the same cache set.
 _STRIDE = _BLOCK + 16
+# A level holds at most one entry for each pixel. The rest is room for entries that are written but not kept.
 _QUEUE_ROW = _BLOCK + 72
+# Two rows each for this level, the next and the leaves, and one for the comparisons.
+_QUEUE_SIZE = 7 * _QUEUE_ROW
+# A sorting key holds a pixel's leaves in this many trees and then its position, all within 63 bits.
 _GUIDE_TREES = 2
 _LEAF_BITS = 20
 _POSITION_BITS = 22
 # Pixels are sorted in batches small enough to stay in the cache.
 _BATCH_VALUES = 2**20
-# A leaf's `child` is its row of class shares.
-_THRESHOLD, _FEATURE, _CHILD, _SPLITS = (np.uint64(word) for word in range(4))
-_u = np.uint64
+# With fewer blocks in a batch, sorting would find few pixels that are alike.
+_FEWEST_BLOCKS = 4
+_CACHE_LINE_BYTES = 64
+
+# Indices in the kernels are unsigned, so that Numba leaves out its check for negative ones.
+_u64 = np.uint64
+# The words of a packed node. A leaf's child is its row of class shares, and its last word is 0.
+_THRESHOLD = _u64(0)
+_FEATURE = _u64(1)
+_CHILD = _u64(2)
+_IS_SPLIT = _u64(3)
+_NODE_WORDS = 4
+# A place in the queue holds its group's first pixel in the high half, and its node in the low half.
+_GROUP_SHIFT = _u64(32)
+_NODE_MASK = _u64(0xFFFFFFFF)
 
 
 def pack_nodes(feature: Array, threshold: Array, child: Array) -> Array:
     """Four words to a node, so that a visit touches one cache line."""
-    splits = feature >= 0
-    words = [threshold.view(np.uint32), np.maximum(feature, 0), np.where(splits, 4 * child, child * ROW), splits]
+    is_split = feature >= 0
+    child_offset = np.where(is_split, _NODE_WORDS * child, ROW * child)
+    words = [threshold.view(np.uint32), np.maximum(feature, 0), child_offset, is_split]
     return np.column_stack(words).astype(np.uint32).ravel()
 
 
-def sum_leaves(table: Array, nodes: Array, roots: Array, leaves: Array) -> Array:
-    """(classes, pixels): the rows of `leaves` that each pixel of (features, pixels) reaches, summed over the trees."""
-    table = np.ascontiguousarray(table, np.float32)
-    features, pixels = table.shape
-    if features <= nodes[_FEATURE::4].max():
+def sum_leaves(table: Array, nodes: Array, roots: Array, leaves: Array, prepare: Callable[[Array], Array]) -> Array:
+    """The rows of `leaves` that each pixel of (features, pixels) reaches, summed over the trees: (classes, pixels).
+
+    `prepare` turns some pixels of the table into the features that the trees split on. It is called for one batch at
+    a time, so that the whole table is never copied.
+    """
+    pixels = table.shape[1]
+    features = len(prepare(table[:, :0]))
+    if features <= nodes[_FEATURE::_NODE_WORDS].max():
         raise ValueError("the forest uses more features than the table has")
-    padded = np.pad(leaves, ((0, 0), (0, -leaves.shape[1] % ROW)))
-    pages = np.ascontiguousarray(padded.reshape(len(leaves), -1, ROW).swapaxes(0, 1))
+    pages = _pages(leaves)
+    root_offsets = _NODE_WORDS * roots
+    batch_size = max(_BATCH_VALUES // features // _BLOCK, _FEWEST_BLOCKS) * _BLOCK
+    block_count = math.ceil(min(batch_size, pixels) / _BLOCK)
+    blocks = _aligned(block_count * features * _STRIDE, np.float32)
+    totals = _aligned(len(pages) * _BLOCK * ROW, np.float32)
+    reached = _aligned(_BLOCK, np.uint32)
     sums = np.empty((leaves.shape[1], pixels), np.float32)
-    batch = max(_BATCH_VALUES // features // _BLOCK, 4) * _BLOCK
-    blocks = _aligned(-(-min(batch, pixels) // _BLOCK) * features * _STRIDE, np.float32)
-    totals, reached = _aligned(len(pages) * _BLOCK * ROW, np.float32), _aligned(_BLOCK, np.uint32)
-    for start in range(0, pixels, batch):
-        keys = _likeness_keys(table, start, min(batch, pixels - start), nodes, 4 * roots[:_GUIDE_TREES], reached)
-        order = (start + (np.sort(keys) & (2**_POSITION_BITS - 1))).astype(np.uint32)
-        _gather(table, order, blocks)
-        _sum_blocks(blocks, features, order, nodes, 4 * roots, pages, reached, totals, sums)
+    for start in range(0, pixels, batch_size):
+        batch = np.ascontiguousarray(prepare(table[:, start : start + batch_size]), np.float32)
+        keys = _likeness_keys(batch, nodes, root_offsets[:_GUIDE_TREES], reached)
+        order = (np.sort(keys) & (2**_POSITION_BITS - 1)).astype(np.uint32)
+        _gather(batch, order, blocks)
+        _sum_blocks(
+            blocks,
+            features,
+            order=order + np.uint32(start),
+            nodes=nodes,
+            roots=root_offsets,
+            pages=pages,
+            reached=reached,
+            totals=totals,
+            sums=sums,
+        )
     return sums
+
+
+def _pages(leaves: Array) -> Array:
+    """The leaves' class shares as (pages, leaves, ROW), so that one vector addition takes a leaf's row on a page."""
+    missing_classes = -leaves.shape[1] % ROW
+    padded = np.pad(leaves, ((0, 0), (0, missing_classes)))
+    return np.ascontiguousarray(padded.reshape(len(leaves), -1, ROW).swapaxes(0, 1))
 
 
 def _aligned(size: int, dtype: type) -> Array:
     """Zeros that start on a cache line."""
-    spare: Array = np.zeros(size + 16, dtype)
-    return spare[-spare.ctypes.data % 64 // 4 :][:size]
+    itemsize = np.dtype(dtype).itemsize
+    zeros: Array = np.zeros(size + _CACHE_LINE_BYTES // itemsize, dtype)
+    start = -zeros.ctypes.data % _CACHE_LINE_BYTES // itemsize
+    return zeros[start : start + size]
 
 
 @kernel
-def _likeness_keys(table: Array, first: int, pixels: int, nodes: Array, roots: Array, reached: Array) -> Array:
-    """Neighbouring leaves have neighbouring numbers; a pixel's position breaks ties."""
+def _likeness_keys(table: Array, nodes: Array, roots: Array, reached: Array) -> Array:
+    """Keys that sort pixels by their leaves. Neighbouring leaves have neighbouring numbers; position breaks ties."""
+    pixels = table.shape[1]
     keys = np.zeros(pixels, np.int64)
-    queue = np.empty(7 * _QUEUE_ROW, np.uint64)
+    queue = np.empty(_QUEUE_SIZE, np.uint64)
     for start in range(0, pixels - _BLOCK + 1, _BLOCK):
-        own = keys[start : start + _BLOCK]
+        block_keys = keys[start : start + _BLOCK]
         for root in roots:
-            _walk(table.ravel(), first + start, table.shape[1], nodes, root, queue, reached, False)
+            _walk(table.ravel(), start, pixels, nodes, root, queue, reached, as_rows=False)
             for pixel in range(_BLOCK):
-                own[pixel] = (own[pixel] << _LEAF_BITS) + (reached[pixel] - root >> 2)
+                leaf_number = (reached[pixel] - root) // _NODE_WORDS
+                block_keys[pixel] = (block_keys[pixel] << _LEAF_BITS) + leaf_number
     return (keys << _POSITION_BITS) + np.arange(pixels)
 
 
@@ -93,58 +142,75 @@ def _sum_blocks(
     totals: Array,
     sums: Array,
 ) -> None:
-    """`pages` holds the leaves' shares, ROW classes to a page."""
-    queue = np.empty(7 * _QUEUE_ROW, np.uint64)
+    """Add up each block's leaves in `totals`, and write them to the pixels' original positions in `sums`."""
+    queue = np.empty(_QUEUE_SIZE, np.uint64)
     for start in range(0, len(order), _BLOCK):
+        first_value = start // _BLOCK * features * _STRIDE
         totals[:] = 0
         for root in roots:
-            _walk(blocks, start // _BLOCK * features * _STRIDE, _STRIDE, nodes, root, queue, reached, True)
+            _walk(blocks, first_value, _STRIDE, nodes, root, queue, reached, as_rows=True)
             for page in range(len(pages)):
                 first_row = page * pages.shape[1] * ROW
                 for pixel in range(_BLOCK):
                     add_row(totals, (page * _BLOCK + pixel) * ROW, pages, first_row + reached[pixel])
         for label in range(len(sums)):
-            own = totals[label // ROW * ROW * _BLOCK + label % ROW :]
-            for pixel, place in enumerate(order[start : start + _BLOCK]):
-                sums[label, place] = own[_u(pixel * ROW)]
+            page, column = divmod(label, ROW)
+            class_totals = totals[page * _BLOCK * ROW + column :]
+            for pixel, position in enumerate(order[start : start + _BLOCK]):
+                sums[label, position] = class_totals[_u64(pixel * ROW)]
 
 
 @kernel
 def _walk(
     values: Array, first: int, stride: int, nodes: Array, root: int, queue: Array, reached: Array, as_rows: bool
 ) -> None:
-    """Fill `reached` with the leaf of each pixel of a block: its node, or its row of class shares.
+    """Fill `reached` with the leaf of each pixel of a block: its node, or with `as_rows` its row of class shares.
 
-    The queue's rows hold this level, the next and the leaves, each as places (group and node) and masks, and then the
-    comparisons. No branch depends on the data: an entry is always written, and kept by moving the count past it.
+    An entry of the queue is a place (a group and a node) and, one row further on, the mask of the group's pixels that
+    are at that node. No branch depends on the data: an entry is always written, and kept by moving the end past it.
     """
     thresholds = nodes.view(np.float32)
-    row = _u(_QUEUE_ROW)
-    level, below, first_leaf, passed = _u(0), _u(2) * row, _u(4) * row, _u(6) * row
-    count, leaves = _u(_BLOCK // LANES), first_leaf
-    for group in range(count):
-        queue[group], queue[row + group] = _u(group * LANES) << _u(32) | _u(root), ~_u(0)
-    while count:
-        for turn in range(count):
-            place = queue[level + turn]
-            node = place & _u(0xFFFFFFFF)
-            start = _u(first) + _u(nodes[node + _FEATURE]) * _u(stride) + (place >> _u(32))
-            queue[passed + turn] = above(values, start, thresholds[node + _THRESHOLD])
-        kept = below
-        for turn in range(count):
-            place, mask = queue[level + turn], queue[level + row + turn]
-            node = place & _u(0xFFFFFFFF)
-            splits, child = _u(nodes[node + _SPLITS]), _u(nodes[node + _CHILD])
-            right = queue[passed + turn] & mask * splits
-            left = mask * splits ^ right
-            queue[leaves], queue[leaves + row] = place, mask
-            leaves += _u(1) - splits
-            queue[kept], queue[kept + row] = place - node + child, left
-            kept += _u(left != 0)
-            queue[kept], queue[kept + row] = place - node + child + _u(4), right
-            kept += _u(right != 0)
-        count, level, below = kept - below, below, level
-    for turn in range(first_leaf, leaves):
-        node = queue[turn] & _u(0xFFFFFFFF)
+    to_mask = _u64(_QUEUE_ROW)
+    this_level = _u64(0)
+    next_level = _u64(2 * _QUEUE_ROW)
+    leaves_start = _u64(4 * _QUEUE_ROW)
+    comparisons = _u64(6 * _QUEUE_ROW)
+    leaves_end = leaves_start
+    level_size = _u64(_BLOCK // LANES)
+    for group in range(level_size):
+        queue[group] = (_u64(group * LANES) << _GROUP_SHIFT) | _u64(root)
+        queue[group + to_mask] = ~_u64(0)
+    while level_size:
+        for turn in range(level_size):
+            place = queue[this_level + turn]
+            node = place & _NODE_MASK
+            start = _u64(first) + _u64(nodes[node + _FEATURE]) * _u64(stride) + (place >> _GROUP_SHIFT)
+            queue[comparisons + turn] = above(values, start, thresholds[node + _THRESHOLD])
+        next_end = next_level
+        for turn in range(level_size):
+            place = queue[this_level + turn]
+            mask = queue[this_level + turn + to_mask]
+            node = place & _NODE_MASK
+            is_split = _u64(nodes[node + _IS_SPLIT])
+            left_place = place - node + _u64(nodes[node + _CHILD])
+            moving = mask * is_split
+            going_right = moving & queue[comparisons + turn]
+            going_left = moving ^ going_right
+
+            queue[leaves_end] = place
+            queue[leaves_end + to_mask] = mask
+            leaves_end += _u64(1) - is_split
+
+            queue[next_end] = left_place
+            queue[next_end + to_mask] = going_left
+            next_end += _u64(going_left != 0)
+
+            queue[next_end] = left_place + _u64(_NODE_WORDS)
+            queue[next_end + to_mask] = going_right
+            next_end += _u64(going_right != 0)
+        level_size = next_end - next_level
+        this_level, next_level = next_level, this_level
+    for turn in range(leaves_start, leaves_end):
+        node = queue[turn] & _NODE_MASK
         leaf = nodes[node + _CHILD] if as_rows else np.uint32(node)
-        fill_where(reached, queue[turn] >> _u(32), queue[turn + row], leaf)
+        fill_where(reached, queue[turn] >> _GROUP_SHIFT, queue[turn + to_mask], leaf)

@@ -14,12 +14,14 @@ LANES = 64
 ROW = 8
 """Floats that `add_row` adds."""
 
+# A vector may start at any float, so it is aligned only as a float is.
 _ALIGNMENT = 4
 # Kernels call an intrinsic without its first parameter, which a type checker cannot know.
 intrinsic: Any = extending.intrinsic
 
 
 def _vector_at(context: Any, builder: Any, array_type: Any, place: Any, length: int) -> Any:
+    """A pointer to `length` values of an array. The place is the array and the index of the first value."""
     array, start = place
     data = context.make_array(array_type)(context, builder, array).data
     vector = ir.VectorType(context.get_data_type(array_type.dtype), length)
@@ -27,6 +29,7 @@ def _vector_at(context: Any, builder: Any, array_type: Any, place: Any, length: 
 
 
 def _repeated(builder: Any, value: Any) -> Any:
+    """A vector with the same value in every lane."""
     empty = ir.Constant(ir.VectorType(value.type, LANES), None)
     first = builder.insert_element(empty, value, ir.IntType(32)(0))
     return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(ir.IntType(32), LANES), None))
@@ -38,7 +41,8 @@ def above(_: Any, values: Any, start: Any, threshold: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         lanes = builder.load(_vector_at(context, builder, values, arguments[:2], LANES), align=_ALIGNMENT)
-        return builder.bitcast(builder.fcmp_ordered(">", lanes, _repeated(builder, arguments[2])), ir.IntType(LANES))
+        is_above = builder.fcmp_ordered(">", lanes, _repeated(builder, arguments[2]))
+        return builder.bitcast(is_above, ir.IntType(LANES))
 
     return types.uint64(values, types.uint64, values.dtype), emit
 

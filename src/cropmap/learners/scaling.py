@@ -10,10 +10,14 @@ LIMIT = 10.0
 
 
 def fit_scaling(table: Array) -> dict[str, Array]:
+    """The centre and spread of each row of (features, samples), with its extreme values trimmed."""
     low, high = np.percentile(table, [0.5, 99.5], axis=1, keepdims=True)
     trimmed = np.clip(table, low, high)
-    spread = np.where(high[:, 0] > low[:, 0], trimmed.std(axis=1), table.std(axis=1, dtype=np.float64))
-    return {"centre": trimmed.mean(axis=1).astype("f4"), "spread": np.where(spread > 0, spread, 1).astype("f4")}
+    # Trimming flattens a feature that differs in only a few samples, so that one keeps its full deviation.
+    varies = high[:, 0] > low[:, 0]
+    spread = np.where(varies, trimmed.std(axis=1), table.std(axis=1, dtype=np.float64))
+    spread = np.where(spread > 0, spread, 1)
+    return {"centre": trimmed.mean(axis=1).astype(np.float32), "spread": spread.astype(np.float32)}
 
 
 def scaling_shapes(features: int) -> Shapes:
@@ -21,7 +25,7 @@ def scaling_shapes(features: int) -> Shapes:
 
 
 def standardise(values: Array, arrays: Arrays) -> Array:
-    """For values whose last axis is the features. Missing ones become the training mean."""
+    """Standardise values whose last axis is the features. Missing values become the training mean."""
     scaled = np.subtract(values, arrays["centre"], order="C")
     scaled /= arrays["spread"]
     np.copyto(scaled, 0, where=np.isnan(scaled))

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from cropmap.arrays import Array
+from cropmap.features.cached import features_of_pixels
 from cropmap.features.feature_set import FeatureSet
 from cropmap.labels.samples import Samples
 from cropmap.learners.surroundings import Surroundings
-from cropmap.scene.grid import Window
 from cropmap.scene.scene import Scene
 from cropmap.tiles.plan import pixels_by_tile, tile_side
 from cropmap.tiles.runner import Runner
@@ -19,19 +19,22 @@ from cropmap.validation.folds import deal
 
 @dataclass(frozen=True)
 class TrainingSet:
+    """Samples with their features: what a learner is fitted to."""
+
     samples: Samples
     """Their classes count from 0 with none missing."""
     table: Array
     """Float32 (features, samples)."""
     surroundings: Surroundings | None = None
     names: Sequence[str] = ()
-    """Of the features, where there are surroundings."""
+    """The names of the features. They are given only with the surroundings."""
     memo: dict[Any, Any] = field(default_factory=dict)
     """Work that a learner keeps between its fits to this very data."""
 
     @classmethod
     def joined(cls, parts: Sequence["TrainingSet"]) -> "TrainingSet":
-        return cls(Samples.joined([part.samples for part in parts]), np.hstack([part.table for part in parts]))
+        samples = Samples.joined([part.samples for part in parts])
+        return cls(samples, np.hstack([part.table for part in parts]))
 
     @property
     def class_count(self) -> int:
@@ -44,42 +47,35 @@ class TrainingSet:
         return rows[~aside], rows[aside]
 
     def keeping(self, features: Array) -> "TrainingSet":
-        around = self.surroundings and replace(
-            self.surroundings, values=self.surroundings.values.take(features, axis=3)
-        )
-        names = [self.names[feature] for feature in features if self.names]
-        return replace(self, table=self.table[features], surroundings=around, names=names, memo={})
+        """The same samples with only these features."""
+        surroundings = self.surroundings.keeping(features) if self.surroundings else None
+        names = [self.names[feature] for feature in features] if self.names else []
+        return replace(self, table=self.table[features], surroundings=surroundings, names=names, memo={})
 
     def scrambled(self, features: Array, rng: np.random.Generator) -> "TrainingSet":
-        """With these features taken from other samples, to see how much a classifier needs them."""
-        others = rng.permutation(len(self.samples))
+        """A copy with these features taken from other samples, to see how much a classifier needs them."""
+        donors = rng.permutation(len(self.samples))
         table = self.table.copy()
-        table[features] = self.table[np.ix_(features, others)]
-        around = self.surroundings and self.surroundings.scrambled(features, self.samples[others], rng)
-        return replace(self, table=table, surroundings=around, memo={})
+        table[features] = self.table[np.ix_(features, donors)]
+        surroundings = self.surroundings.scrambled(features, self.samples[donors], rng) if self.surroundings else None
+        return replace(self, table=table, surroundings=surroundings, memo={})
 
 
 def gather(scene: Scene, features: FeatureSet, samples: Samples, halo: int, runner: Runner) -> TrainingSet:
-    """Read the samples' features, and keep the image within `halo` of them where there is one."""
-    if halo:
-        around = Surroundings.read(scene, features, samples, halo, runner)
-        return TrainingSet(
-            samples,
-            np.ascontiguousarray(around.crops(samples.rows, samples.cols, 1)[:, 0, 0].T),
-            around,
-            features.names,
-        )
-    return TrainingSet(samples, features_at(scene, features, samples, runner))
+    """Read the samples' features. If there is a halo, also keep the image within that distance of them."""
+    if not halo:
+        return TrainingSet(samples, features_at(scene, features, samples, runner))
+    surroundings = Surroundings.read(scene, features, samples, halo, runner)
+    pixels = surroundings.crops(samples.rows, samples.cols, side=1)[:, 0, 0]
+    return TrainingSet(samples, np.ascontiguousarray(pixels.T), surroundings, features.names)
 
 
 def features_at(scene: Scene, features: FeatureSet, samples: Samples, runner: Runner) -> Array:
-    def read(own: Array) -> Array:
-        rows, cols = samples.rows[own], samples.cols[own]
-        window = Window.around(rows, cols)
-        return features.read(scene, window)[0][:, rows - window.top, cols - window.left]
+    def read(tile_samples: Array) -> Array:
+        return features_of_pixels(scene, features, samples.rows[tile_samples], samples.cols[tile_samples])
 
     table = np.empty((len(features), len(samples)), np.float32)
     tiles = pixels_by_tile(samples.rows, samples.cols, min(tile_side(len(features)), 256))
-    for own, values in zip(tiles, runner.map("Computing features", read, tiles), strict=True):
-        table[:, own] = values
+    for tile_samples, values in zip(tiles, runner.map("Computing features", read, tiles), strict=True):
+        table[:, tile_samples] = values
     return table

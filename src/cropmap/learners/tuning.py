@@ -1,154 +1,153 @@
-"""Tunes a learner's settings on fields that are set aside from its own training rows."""
+"""Tunes a learner's settings on fields that are set aside from its training rows."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, Literal
 
 import numpy as np
-from pydantic import Field
 
 from cropmap.arrays import Array
-from cropmap.learners.base import Classifier, Learner, Tick
+from cropmap.learners.base import DEFAULT_WORKPLACE, Classifier, Tick, Workplace, ignore_progress
+from cropmap.learners.fitting import fit_classifier
 from cropmap.learners.searching import SEARCHES
 from cropmap.learners.selection import thinned
-from cropmap.learners.space import Dimension
-from cropmap.learners.subsets import fit_subset
 from cropmap.learners.training_set import TrainingSet
-from cropmap.settings import Settings
+from cropmap.recipes.learners import Learner
+from cropmap.recipes.space import Dimension, learner_at
+from cropmap.recipes.tuning import Tuning
 from cropmap.validation.curves import Curve
 from cropmap.validation.folds import Fold
 from cropmap.validation.metrics import confusion, macro_f1, macro_precision
 
 _HEAD = "head."
+# One field in this many scores the candidates.
 _SET_ASIDE = 5
 _OBJECTIVES = {"macro-f1": macro_f1, "macro-precision": macro_precision}
 # A few hundred samples give many ties, which the probabilities can break.
 _TIE_BREAK = 0.01
 
 
-class Tuning(Settings):
-    tuner: Literal["none", "marine-predators", "random"] = Field(
-        default="none", description="none, marine-predators or random."
-    )
-    space: tuple[str, ...] = Field(
-        default=(),
-        max_length=50,
-        description="The learner's settings to vary, such as 'trees: 20 to 300', 'c: 0.1 to 100 log', "
-        "'optimiser: adam | sgd' or 'head.width: 500 | 2000'.",
-    )
-    evaluations: int = Field(default=30, ge=0, le=10**6, description="Most fits of the learner.")
-    head_evaluations: int = Field(
-        default=60, ge=0, le=10**6, description="Most fits of a network's head, on features computed once."
-    )
-    objective: Literal["macro-f1", "macro-precision"] = Field(
-        default="macro-f1", description="macro-f1 or macro-precision, on a fifth of the training fields."
-    )
-    trial: dict[str, Any] = Field(default={}, description="Settings that make the learner's trials short.")
+def tune(
+    tuning: Tuning,
+    learner: Learner,
+    data: TrainingSet,
+    rows: Array,
+    seed: int,
+    tick: Tick = ignore_progress,
+    workplace: Workplace = DEFAULT_WORKPLACE,
+) -> tuple[Learner, list[Curve]]:
+    """The learner with the best settings, and the course of each search. Only these rows are looked at."""
+    fold = Fold(*data.set_aside(rows, _SET_ASIDE, seed))
+    if not len(fold.held_out):
+        return learner, []
+    dimensions = [Dimension.parse(text) for text in tuning.space]
+    body_dimensions = [dimension for dimension in dimensions if not dimension.key.startswith(_HEAD)]
+    head_dimensions = [dimension for dimension in dimensions if dimension.key.startswith(_HEAD)]
 
-    def check(self, learner: Learner) -> None:
-        """Raises ValueError unless the learner takes every corner of the space."""
-        if self.tuner == "none":
-            return
-        if not self.space:
-            raise ValueError("a tuner needs a space, such as 'trees: 20 to 300'")
-        learner.changed(self.trial)
-        for dimension in map(Dimension.parse, self.space):
-            if not dimension.choices and type(learner.value_of(dimension.key)) not in (int, float):
-                raise ValueError(f"{dimension.key} is not a number, so list its choices with |")
-            for position in np.linspace(-1, 1, 2 * len(dimension.choices) + 2):
-                if _at(learner, [dimension], [position]).halo > learner.halo:
-                    raise ValueError(f"set {dimension.key} to the largest value of its space, which sets the view")
+    def stay_at_start(share: float) -> None:
+        """Trials show no progress, but still tick, because a tick is where a fit can be cancelled."""
+        tick(0)
 
-    def tune(
-        self, learner: Learner, data: TrainingSet, rows: Array, seed: int, tick: Tick
-    ) -> tuple[Learner, list[Curve]]:
-        """The learner with the best settings, and the course of each search. Only these rows are looked at."""
-        fold = Fold(*data.set_aside(rows, _SET_ASIDE, seed))
-        if not len(fold.held_out):
-            return learner, []
-        dimensions = [Dimension.parse(text) for text in self.space]
-        own = [entry for entry in dimensions if self.evaluations and not entry.key.startswith(_HEAD)]
-        of_head = [entry for entry in dimensions if self.head_evaluations and entry.key.startswith(_HEAD)]
+    def fit_body(candidate: Learner) -> Classifier:
+        shortened = candidate.changed(tuning.trial).without_head()
+        return fit_classifier(shortened, data, fold.training, seed, stay_at_start, workplace)
 
-        def fit_trial(candidate: Learner) -> Classifier:
-            short = candidate.changed(self.trial).without_head()
-            return fit_subset(short, data, fold.training, seed, lambda _: tick(0))
-
-        curves, best = [], None
-        if own:
-            learner, best, curve = self._search(learner, own, self.evaluations, fit_trial, data, fold, seed)
-            curves.append(curve)
-        if of_head:
-            network = best or fit_trial(learner)
-            parts = [thinned(data, own, renumber=False) for own in (fold.training, fold.held_out)]
-            embedded = TrainingSet.joined([replace(part, table=network.embed_samples(part)) for part in parts])
-            inner = Fold(*np.split(np.arange(len(embedded.samples)), [len(parts[0].samples)]))
-
-            def fit_head(candidate: Learner) -> Classifier:
-                return fit_subset(candidate.value_of("head"), embedded, inner.training, seed, lambda _: tick(0))
-
-            learner, _, curve = self._search(learner, of_head, self.head_evaluations, fit_head, embedded, inner, seed)
-            curves.append(curve)
-        return learner, curves
-
-    def _search(
-        self,
-        learner: Learner,
-        dimensions: Sequence[Dimension],
-        budget: int,
-        fit: Callable[[Learner], Classifier],
-        data: TrainingSet,
-        fold: Fold,
-        seed: int,
-    ) -> tuple[Learner, Classifier, Curve]:
-        tested = data.samples[fold.held_out]
-        scores: list[float] = []
-        known: dict[str, tuple[float, float]] = {}
-        leader: dict[float, tuple[Learner, Classifier, int]] = {}
-
-        def cost(point: Array) -> float:
-            candidate = _at(learner, dimensions, point.tolist())
-            if (key := candidate.model_dump_json()) not in known:
-                classifier = fit(candidate)
-                probabilities = classifier.predict_samples(data, fold.held_out)
-                matrix = confusion(tested.classes, probabilities.argmax(axis=0), tested.weights, data.class_count)
-                score = _OBJECTIVES[self.objective](matrix) or 0
-                merit = score + _TIE_BREAK * float(probabilities[tested.classes, np.arange(len(tested))].mean())
-                known[key] = score, merit
-                if merit > max(leader, default=-1):
-                    leader.clear()
-                    leader[merit] = candidate, classifier, len(scores) + 1
-            scores.append(known[key][0])
-            return -known[key][1]
-
-        # The recipe's own settings go first. The box is centred because the predators drift towards the origin.
-        start = np.array([entry.position_of(learner.value_of(entry.key)) for entry in dimensions])
-        edge = np.ones(len(dimensions))
-        SEARCHES[self.tuner](cost, -edge, edge, budget, np.random.default_rng(seed), start)
-        ((chosen, classifier, turn),) = leader.values()
-        found = ", ".join(f"{entry.key} = {chosen.value_of(entry.key)}" for entry in dimensions)
-        curve = Curve(
-            x_title="Evaluations",
-            y_title=f"Best {self.objective} so far",
-            x=list(range(1, len(scores) + 1)),
-            y=np.maximum.accumulate(scores).tolist(),
-            marks=[turn],
-            caption=f"The {self.tuner} search, scored on fields set aside from the training labels, chose {found}.",
+    curves = []
+    body = None
+    if body_dimensions and tuning.evaluations:
+        learner, body, curve = _search(
+            tuning, learner, body_dimensions, budget=tuning.evaluations, fit=fit_body, data=data, fold=fold, seed=seed
         )
-        return chosen, classifier, curve
+        curves.append(curve)
+    if head_dimensions and tuning.head_evaluations:
+        embedded, head_fold = _embedded(body or fit_body(learner), data, fold)
+
+        def fit_head(candidate: Learner) -> Classifier:
+            head = candidate.value_of("head")
+            return fit_classifier(head, embedded, head_fold.training, seed, stay_at_start, workplace)
+
+        learner, _, curve = _search(
+            tuning,
+            learner,
+            head_dimensions,
+            budget=tuning.head_evaluations,
+            fit=fit_head,
+            data=embedded,
+            fold=head_fold,
+            seed=seed,
+        )
+        curves.append(curve)
+    return learner, curves
 
 
-def _at(learner: Learner, dimensions: Sequence[Dimension], point: Sequence[float]) -> Learner:
-    return learner.changed(
-        {
-            entry.key: entry.value_at(position, whole=_is_whole(learner, entry.key))
-            for entry, position in zip(dimensions, point, strict=True)
-        }
+def _embedded(network: Classifier, data: TrainingSet, fold: Fold) -> tuple[TrainingSet, Fold]:
+    """What a head sees of both sides of the fold, and the same fold in the rows of that table."""
+    sides = []
+    for rows in (fold.training, fold.held_out):
+        side = thinned(data, rows, renumber=False)
+        sides.append(replace(side, table=network.embed_samples(side)))
+    embedded = TrainingSet.joined(sides)
+    embedded_rows = np.arange(len(embedded.samples))
+    training_count = len(sides[0].samples)
+    return embedded, Fold(embedded_rows[:training_count], embedded_rows[training_count:])
+
+
+def _search(
+    tuning: Tuning,
+    learner: Learner,
+    dimensions: Sequence[Dimension],
+    *,
+    budget: int,
+    fit: Callable[[Learner], Classifier],
+    data: TrainingSet,
+    fold: Fold,
+    seed: int,
+) -> tuple[Learner, Classifier, Curve]:
+    """The best candidate, its classifier, and the course of the search."""
+    scores: list[float] = []
+    # Nearby points round to the same settings, which are fitted only once.
+    ratings: dict[str, tuple[float, float]] = {}
+    best_merit = -1.0
+    best: tuple[Learner, Classifier, int] | None = None
+
+    def cost(point: Array) -> float:
+        nonlocal best, best_merit
+        candidate = learner_at(learner, dimensions, point.tolist())
+        settings = ", ".join(f"{dimension.key} = {candidate.value_of(dimension.key)!r}" for dimension in dimensions)
+        if settings not in ratings:
+            classifier = fit(candidate)
+            score, merit = _rate(classifier, data, fold.held_out, tuning.objective)
+            ratings[settings] = score, merit
+            if merit > best_merit:
+                best_merit = merit
+                best = candidate, classifier, len(scores) + 1
+        score, merit = ratings[settings]
+        scores.append(score)
+        return -merit
+
+    # The recipe's settings go first. The box is centred because the predators drift towards the origin.
+    start = np.array([dimension.position_of(learner.value_of(dimension.key)) for dimension in dimensions])
+    corner = np.ones(len(dimensions))
+    search = SEARCHES[tuning.tuner]
+    search(cost, low=-corner, high=corner, evaluations=budget, rng=np.random.default_rng(seed), start=start)
+    assert best is not None
+    chosen, classifier, evaluation = best
+    choice = ", ".join(f"{dimension.key} = {chosen.value_of(dimension.key)}" for dimension in dimensions)
+    curve = Curve(
+        x_title="Evaluations",
+        y_title=f"Best {tuning.objective} so far",
+        x=list(range(1, len(scores) + 1)),
+        y=np.maximum.accumulate(scores).tolist(),
+        marks=[evaluation],
+        caption=f"The {tuning.tuner} search, scored on fields set aside from the training labels, chose {choice}.",
     )
+    return chosen, classifier, curve
 
 
-def _is_whole(learner: Learner, key: str) -> bool:
-    table, _, name = key.rpartition(".")
-    learner.value_of(key)
-    holder: Settings = learner.value_of(table) if table else learner
-    return type(holder).model_fields[name].annotation is int
+def _rate(classifier: Classifier, data: TrainingSet, rows: Array, objective: str) -> tuple[float, float]:
+    """The objective's score on these rows, and a merit, which is the score with its ties broken."""
+    samples = data.samples[rows]
+    probabilities = classifier.predict_samples(data, rows)
+    matrix = confusion(samples.classes, probabilities.argmax(axis=0), samples.weights, data.class_count)
+    score = _OBJECTIVES[objective](matrix) or 0
+    of_true_class = probabilities[samples.classes, np.arange(len(samples))]
+    return score, score + _TIE_BREAK * float(of_true_class.mean())

@@ -14,6 +14,7 @@ from cropmap.objects.feature_set import ObjectFeatures
 from cropmap.objects.hierarchy import Segments
 from cropmap.objects.measuring import Batch, measure, plan_batches
 from cropmap.objects.zones import Zones
+from cropmap.scene.grid import Window
 from cropmap.scene.scene import Scene
 from cropmap.tiles.plan import tile_side
 from cropmap.tiles.runner import Runner
@@ -22,12 +23,16 @@ from cropmap.tiles.writer import TileWriter
 
 
 def write_ids(path: Path, levels: Sequence[Segments], runner: Runner) -> None:
-    """One band for each level."""
-    grid, names = levels[0].grid, [f"scale {segments.scale:g}" for segments in levels]
+    """Write a raster of object ids with one band for each level."""
+    grid = levels[0].grid
+    names = [f"scale {segments.scale:g}" for segments in levels]
     tiles = grid.window.cut(tile_side(len(levels)))
-    with closing(TileWriter(path, grid, "uint32", 0, names, "nearest")) as writer:
-        read = runner.map("Writing objects", lambda tile: np.stack([zones.read(tile) for zones in levels]), tiles)
-        for tile, ids in zip(tiles, read, strict=True):
+
+    def read_ids(tile: Window) -> Array:
+        return np.stack([segments.read(tile) for segments in levels])
+
+    with closing(TileWriter(path, grid, dtype="uint32", nodata=0, names=names, resampling="nearest")) as writer:
+        for tile, ids in zip(tiles, runner.map("Writing objects", read_ids, tiles), strict=True):
             if ids.any():
                 writer.write(tile, ids)
         writer.finish()
@@ -42,7 +47,7 @@ def write_outlines(
     describe: Callable[[Array], Columns],
     runner: Runner,
 ) -> None:
-    """`describe` gives further columns for some ids."""
+    """Write each zone's outline with its features. `describe` gives further columns for an array of ids."""
 
     def rows(batch: Batch) -> tuple[Array, Columns]:
         measured = measure(scene, zones, features, batch)
@@ -59,13 +64,19 @@ def write_outlines(
 def _outlines(zones: Zones, batch: Batch) -> Array:
     if not len(batch.ids):
         return np.empty(0, object)
-    polygons, owners = [], []
+    polygons = []
+    polygon_ids = []
     for window in batch.windows:
         ids = zones.read(window)
         shift = Affine.translation(window.left, window.top)
-        for outline, value in rasterio.features.shapes(ids.view(np.int32), np.isin(ids, batch.ids), transform=shift):
-            polygons.append(shapely.Polygon(outline["coordinates"][0], outline["coordinates"][1:]))
-            owners.append(int(value) % 2**32)
-    parts = np.array(polygons, object)
-    whole = [parts[own[0]] if len(own) == 1 else shapely.union_all(parts[own]) for own in rows_by_key(np.array(owners))]
-    return on_map(np.array(whole, object), zones.grid)
+        # GDAL traces only signed integers, so the ids are viewed as such and then turned back.
+        traced = rasterio.features.shapes(ids.view(np.int32), mask=np.isin(ids, batch.ids), transform=shift)
+        for outline, signed_id in traced:
+            shell, *holes = outline["coordinates"]
+            polygons.append(shapely.Polygon(shell, holes))
+            polygon_ids.append(int(signed_id) % 2**32)
+    outlines = []
+    for positions in rows_by_key(np.array(polygon_ids)):
+        parts = [polygons[position] for position in positions]
+        outlines.append(parts[0] if len(parts) == 1 else shapely.union_all(parts))
+    return on_map(np.array(outlines, object), zones.grid)

@@ -12,8 +12,7 @@ from cropmap.features.catalogue import Catalogue, spread_over
 from cropmap.features.greys import usual_range
 from cropmap.features.indices import NORMALISED_DIFFERENCES
 from cropmap.features.layers import Layers
-from cropmap.objects.geometry import MEASURES
-from cropmap.objects.texture import DIRECTIONS, GREYS, STATISTICS
+from cropmap.objects.names import DIRECTIONS, GREYS, MEASURES, TEXTURE_STATISTICS
 from cropmap.scene.scene import Scene
 
 GROUPS = ("spectral", "indices", "texture", "geometry")
@@ -39,11 +38,15 @@ _INDEX_SETS = {
     "differences": NORMALISED_DIFFERENCES,
     "indices": ("ndvi", "ndre", "gndvi", "rvi", "nirgr", "dvi", "dvigre", "mswi", "osavi", "ipvi", "evi", "bi"),
 }
+# Neighbouring channels have much the same texture, so more than this adds only time.
 _MOST_TEXTURE_BANDS = 24
+# Grey levels reach this share of a band's usual range beyond each of its ends.
 _GREY_MARGIN = 0.25
 
 
 class ObjectFeatures(BaseModel):
+    """The features of objects, with all that it takes to measure them in the same way on another scene."""
+
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     kind: Literal["objects"] = "objects"
@@ -84,17 +87,22 @@ class ObjectFeatures(BaseModel):
 
     @cached_property
     def rows_kept(self) -> list[int]:
+        """Where the features lie in the table of all that is measured."""
         rows = {name: row for row, (name, _) in enumerate(self._measured())}
         return [rows[name] for name in self.groups]
 
     def keeping(self, names: Collection[str]) -> "ObjectFeatures":
         """Only these features, in their present order. What none of them needs is no longer measured."""
         groups = {self.groups[name] for name in names}
+        greys = {}
+        for band, grey_scale in self.greys.items():
+            if any(name.startswith(f"{band}_glcm_") for name in names):
+                greys[band] = grey_scale
         return ObjectFeatures(
             bands=self.bands,
             spectral="spectral" in groups,
             indices=tuple(name for name in self.indices if name in names),
-            greys={band: own for band, own in self.greys.items() if any(n.startswith(f"{band}_glcm_") for n in names)},
+            greys=greys,
             per_direction=self.per_direction,
             geometry="geometry" in groups,
             formulas=self.formulas,
@@ -103,23 +111,31 @@ class ObjectFeatures(BaseModel):
 
     def holds(self, other: "ObjectFeatures") -> bool:
         """Whether measuring these also gives all of the other's."""
-        alike = self.bands == other.bands and other.formulas.items() <= self.formulas.items()
-        return alike and other.greys.items() <= self.greys.items() and set(other.names) <= set(self.names)
+        same_formulas = other.formulas.items() <= self.formulas.items()
+        same_greys = other.greys.items() <= self.greys.items()
+        return self.bands == other.bands and same_formulas and same_greys and set(other.names) <= set(self.names)
 
     def with_fewest_bands(self) -> Self:
-        """Brightness and the segmentation take all of them."""
+        """No band can be dropped, because brightness and the segmentation take all of them."""
         return self
 
     def _measured(self) -> list[tuple[str, str]]:
-        moments = [f"{band}_{statistic}" for statistic in ("mean", "sd") for band in self.bands]
-        views = ["", *(f"_{angle}" for angle in DIRECTIONS if self.per_direction)]
-        names = (
-            [*moments, "brightness", "max_diff"] if self.spectral else [],
-            self.indices,
-            [f"{band}_glcm_{statistic}{view}" for band in self.greys for view in views for statistic in STATISTICS],
-            ["area", *MEASURES] if self.geometry else [],
-        )
-        return [(name, group) for group, own in zip(GROUPS, names, strict=True) for name in own]
+        """The name and the group of everything that is measured, whether it is kept or not."""
+        names: dict[str, list[str]] = {group: [] for group in GROUPS}
+        if self.spectral:
+            names["spectral"] += [f"{band}_mean" for band in self.bands]
+            names["spectral"] += [f"{band}_sd" for band in self.bands]
+            names["spectral"] += ["brightness", "max_diff"]
+        names["indices"] += self.indices
+        suffixes = [""]
+        if self.per_direction:
+            suffixes += [f"_{angle}" for angle in DIRECTIONS]
+        for band in self.greys:
+            for suffix in suffixes:
+                names["texture"] += [f"{band}_glcm_{statistic}{suffix}" for statistic in TEXTURE_STATISTICS]
+        if self.geometry:
+            names["geometry"] += ["area", *MEASURES]
+        return [(name, group) for group in GROUPS for name in names[group]]
 
     @property
     def names(self) -> list[str]:
@@ -132,9 +148,12 @@ class ObjectFeatures(BaseModel):
 
 def choose_object_features(scene: Scene, wanted: Sequence[str]) -> tuple[ObjectFeatures, list[str]]:
     """The features, and notes on what was left out. A group gives what it can; a named index must exist."""
-    typed = [name.strip().casefold() for name in wanted]
-    names = [part for name in typed for part in (_ALIASES[name].split() if name in _ALIASES else [name])]
-    catalogue, indices = Catalogue(scene), []
+    names = []
+    for typed in wanted:
+        name = typed.strip().casefold()
+        names += _ALIASES[name].split() if name in _ALIASES else [name]
+    catalogue = Catalogue(scene)
+    indices = []
     for name in names:
         if name in _INDEX_SETS:
             indices += catalogue.available(_INDEX_SETS[name])
@@ -159,7 +178,7 @@ def choose_object_features(scene: Scene, wanted: Sequence[str]) -> tuple[ObjectF
 
 
 def _grey_levels(scene: Scene, band: str) -> tuple[float, float]:
-    """Bytes are their own grey levels, as in other tools."""
+    """The value of grey level 0, and the step to the next. Bytes are their own grey levels, as in other tools."""
     layer = scene.layers(band)[0]
     if layer.raster.dtype == np.uint8:
         return layer.calibration.offset, layer.calibration.scale

@@ -1,17 +1,22 @@
 """Zones: numbered areas of a grid, such as segments or the user's parcels."""
 
+import math
 from abc import ABC, abstractmethod
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from cropmap.arrays import Array, kernel
-from cropmap.labels.parcels import Parcels
 from cropmap.scene.grid import Grid, Window
 from cropmap.tiles.plan import pixels_by_tile
 
+if TYPE_CHECKING:
+    from cropmap.labels.parcels import Parcels
+
 # A run is one zone's stretch of one row: columns [START, END).
 ZONE, ROW, START, END = range(4)
+# Ids are read in tiles of this side, which take 4 MB.
 _SIDE = 1024
 
 
@@ -19,17 +24,19 @@ class Zones(ABC):
     """Ids count from 1 to `count`, and 0 is no zone."""
 
     def __init__(self, grid: Grid, count: int) -> None:
-        self.grid, self.count = grid, count
+        self.grid = grid
+        self.count = count
 
     @abstractmethod
     def read(self, window: Window) -> Array:
-        """uint32 ids. The window may reach past the grid."""
+        """The id of each pixel, as uint32. The window may reach past the grid."""
 
     def at(self, rows: Array, cols: Array) -> Array:
+        """The id at each of these pixels."""
         ids = np.empty(len(rows), np.uint32)
-        for own in pixels_by_tile(rows, cols, _SIDE):
-            window = Window.around(rows[own], cols[own])
-            ids[own] = self.read(window)[rows[own] - window.top, cols[own] - window.left]
+        for in_tile in pixels_by_tile(rows, cols, _SIDE):
+            window = Window.around(rows[in_tile], cols[in_tile])
+            ids[in_tile] = self.read(window)[rows[in_tile] - window.top, cols[in_tile] - window.left]
         return ids
 
     @cached_property
@@ -43,9 +50,9 @@ class Zones(ABC):
 
 
 class ParcelZones(Zones):
-    """Where parcels overlap, the smallest has the pixel."""
+    """The user's parcels as zones. Where they overlap, the smallest has the pixel."""
 
-    def __init__(self, grid: Grid, parcels: Parcels) -> None:
+    def __init__(self, grid: Grid, parcels: "Parcels") -> None:
         super().__init__(grid, len(parcels))
         self._parcels = parcels
 
@@ -60,45 +67,59 @@ class Squares(Zones):
     """A lattice of squares, `pitch` apart, whose first starts `margin` pixels from the corner."""
 
     def __init__(self, grid: Grid, side: int, pitch: int, margin: int) -> None:
-        down, self._across = (-((margin - length) // pitch) for length in grid.window.shape)
-        super().__init__(grid, down * self._across)
-        self._side, self._pitch, self._margin = side, pitch, margin
+        squares_down = math.ceil((grid.height - margin) / pitch)
+        self._squares_across = math.ceil((grid.width - margin) / pitch)
+        super().__init__(grid, squares_down * self._squares_across)
+        self._side = side
+        self._pitch = pitch
+        self._margin = margin
 
     def read(self, window: Window) -> Array:
         rows, cols = np.ogrid[window.top : window.bottom, window.left : window.right]
-        (down, y), (across, x) = (np.divmod(axis - self._margin, self._pitch) for axis in (rows, cols))
-        inside = (down >= 0) & (y < self._side) & (rows < self.grid.height)
-        inside = inside & (across >= 0) & (x < self._side) & (cols < self.grid.width)
-        return ((down * self._across + across + 1) * inside).astype(np.uint32)
+        square_row, row_in_square = np.divmod(rows - self._margin, self._pitch)
+        square_col, col_in_square = np.divmod(cols - self._margin, self._pitch)
+        rows_inside = (square_row >= 0) & (row_in_square < self._side) & (rows < self.grid.height)
+        cols_inside = (square_col >= 0) & (col_in_square < self._side) & (cols < self.grid.width)
+        ids = square_row * self._squares_across + square_col + 1
+        return np.where(rows_inside & cols_inside, ids, 0).astype(np.uint32)
 
 
 @kernel
 def runs_of(ids: Array, top: int, left: int) -> Array:
-    """The runs of every id but 0, in raster order."""
+    """The runs of every id but 0, in raster order. `top` and `left` are added to their positions."""
     height, width = ids.shape
-    changes = height
+    most_runs = height
     for row in range(height):
         for col in range(1, width):
-            changes += ids[row, col] != ids[row, col - 1]
-    runs, count = np.empty((changes, 4), np.int64), 0
+            most_runs += ids[row, col] != ids[row, col - 1]
+    runs = np.empty((most_runs, 4), np.int64)
+    run_count = 0
     ends = np.empty(width + 1, np.int64)
+    # An end or a run is always written, and then kept or not by its count, which is faster than a branch.
     for row in range(height):
-        line, found, start = ids[row], 0, 0
+        line = ids[row]
+        end_count = 0
         for col in range(1, width):
-            ends[found] = col
-            found += line[col] != line[col - 1]
-        ends[found] = width
-        for end in ends[: found + 1]:
-            runs[count, ZONE], runs[count, ROW] = line[start], top + row
-            runs[count, START], runs[count, END] = left + start, left + end
-            count += line[start] != 0
+            ends[end_count] = col
+            end_count += line[col] != line[col - 1]
+        ends[end_count] = width
+        start = 0
+        for end in ends[: end_count + 1]:
+            runs[run_count, ZONE] = line[start]
+            runs[run_count, ROW] = top + row
+            runs[run_count, START] = left + start
+            runs[run_count, END] = left + end
+            run_count += line[start] != 0
             start = end
-    return runs[:count]
+    return runs[:run_count]
 
 
 @kernel
 def _widen(boxes: Array, runs: Array) -> None:
+    """Grow each zone's box to hold its runs."""
     for run in range(len(runs)):
-        zone, row = runs[run, ZONE], runs[run, ROW]
-        boxes[zone, 0], boxes[zone, 1] = min(boxes[zone, 0], row), min(boxes[zone, 1], runs[run, START])
-        boxes[zone, 2], boxes[zone, 3] = max(boxes[zone, 2], row + 1), max(boxes[zone, 3], runs[run, END])
+        zone = runs[run, ZONE]
+        boxes[zone, 0] = min(boxes[zone, 0], runs[run, ROW])
+        boxes[zone, 1] = min(boxes[zone, 1], runs[run, START])
+        boxes[zone, 2] = max(boxes[zone, 2], runs[run, ROW] + 1)
+        boxes[zone, 3] = max(boxes[zone, 3], runs[run, END])

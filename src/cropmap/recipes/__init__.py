@@ -1,1 +1,1 @@
-"""Methods as data: the recipe model, and the shipped recipes."""
+"""Methods and studies as plain data: what a recipe may say, and the shipped files. Nothing here does the work."""

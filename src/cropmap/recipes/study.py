@@ -9,10 +9,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from cropmap.errors import CropmapError, listing
-from cropmap.recipes.blend import AnyRecipe
-from cropmap.recipes.loading import SWAPS, checked, has_setting, load_for_chips, load_method, read_toml, with_changes
-from cropmap.recipes.recipe import Named
-from cropmap.settings import Settings
+from cropmap.recipes.changing import SWAPS, has_setting, with_changes
+from cropmap.recipes.files import checked, read_toml
+from cropmap.recipes.loading import MethodOptions, load_for_chips, load_recipe
+from cropmap.recipes.recipe import Recipe
+from cropmap.settings import Named, Settings
 
 _SHIPPED = Path(__file__).parent / "studies"
 MAX_VARIANTS = 200
@@ -24,7 +25,7 @@ SplitKind = Literal["fields", "random"]
 class Variant(Settings):
     name: str = Field(min_length=1, max_length=80)
     method: str = Field("", description="A method or a recipe file; the study's by default.")
-    settings: dict[str, Any] = Field({}, description="As with --set, after the study's own.")
+    settings: dict[str, Any] = Field({}, description="Changes to the method, after the study's own.")
     test_share: Share | None = Field(None, description="In place of the study's.")
 
     @property
@@ -37,7 +38,7 @@ class Study(Named):
     format: Literal[1] = 1
     method: str = "forest"
     settings: dict[str, Any] = Field({}, description="For every variant that has them.")
-    quick_settings: dict[str, Any] = Field({}, description="The same, with --quick.")
+    quick_settings: dict[str, Any] = Field({}, description="The same, for a quick first look.")
     seeds: int = Field(5, ge=1, le=100)
     split: SplitKind | Literal["both"] = "fields"
     folds: int = Field(5, ge=2, le=100)
@@ -65,36 +66,39 @@ class Study(Named):
     def folds_held_out(self, variant: Variant) -> int:
         """How many folds are tested as one; 0 for each in turn."""
         share = self.test_share if variant.test_share is None else variant.test_share
-        if abs(share * self.folds - (count := round(share * self.folds))) > 0.05:
+        count = round(share * self.folds)
+        if abs(share * self.folds - count) > 0.05:
             raise CropmapError(
                 f"A test_share of {share:g} is no whole number of the {self.folds} folds. Change one of them."
             )
         return count
 
-    def recipes(self, changes: Mapping[str, Any], quick: bool, chips: bool) -> dict[str, AnyRecipe | CropmapError]:
-        """Each variant's recipe, or why it has none. The user's `changes` come last."""
-        found: dict[str, AnyRecipe | CropmapError] = {}
-        load, shared = load_for_chips if chips else load_method, self.settings | (self.quick_settings if quick else {})
+    def recipes(self, changes: Mapping[str, Any], quick: bool, chips: bool) -> tuple[dict[str, Recipe], dict[str, str]]:
+        """The variants' recipes by name, and why each other variant has none. The user's `changes` come last."""
+        recipes = {}
+        failures = {}
         for variant in self.variants:
             try:
-                swaps = {key: value for key, value in variant.settings.items() if key in SWAPS}
-                recipe = with_changes(load(variant.method or self.method, quick=quick), swaps)
-                recipe = with_changes(with_changes(recipe, shared, where_present=True), variant.settings)
-                found[variant.name] = load_method(
-                    with_changes(recipe, changes, where_present=True), settings={"name": variant.name}
-                )
+                recipes[variant.name] = self._recipe_of(variant, changes, quick, chips)
             except CropmapError as error:
-                found[variant.name] = error
-        usable = [recipe for recipe in found.values() if not isinstance(recipe, CropmapError)]
-        if usable and (
-            idle := [
-                key
-                for key in (*changes, *(self.settings if len(usable) == len(self.variants) else ()))
-                if not any(has_setting(recipe, key) for recipe in usable)
-            ]
-        ):
-            raise CropmapError(f"No variant of the study '{self.name}' has the setting {listing(idle)}.")
-        return found
+                failures[variant.name] = str(error)
+        # One of the study's own settings may have been meant for a variant that failed.
+        keys = [*changes] if failures else [*changes, *self.settings]
+        unused = [key for key in keys if not any(has_setting(recipe, key) for recipe in recipes.values())]
+        if recipes and unused:
+            raise CropmapError(f"No variant of the study '{self.name}' has the setting {listing(unused)}.")
+        return recipes, failures
+
+    def _recipe_of(self, variant: Variant, changes: Mapping[str, Any], quick: bool, chips: bool) -> Recipe:
+        load = load_for_chips if chips else load_recipe
+        recipe = load(variant.method or self.method, MethodOptions(quick=quick))
+        swaps = {key: value for key, value in variant.settings.items() if key in SWAPS}
+        shared = self.settings | self.quick_settings if quick else self.settings
+        recipe = with_changes(recipe, swaps)
+        recipe = with_changes(recipe, shared, where_present=True)
+        recipe = with_changes(recipe, variant.settings)
+        recipe = with_changes(recipe, changes, where_present=True)
+        return load_recipe(recipe, MethodOptions(settings={"name": variant.name}))
 
 
 def study_names() -> list[str]:
@@ -111,5 +115,8 @@ def load_study(source: str | os.PathLike[str], quick: bool = False) -> Study:
         """A recipe file is named from the study's own folder."""
         return str(path.parent / method) if method.lower().endswith(".toml") else method
 
-    variants = tuple(own.model_copy(update={"method": located(own.method or study.method)}) for own in study.variants)
-    return with_changes(study.model_copy(update={"variants": variants}), study.quick if quick else {})
+    variants = [
+        variant.model_copy(update={"method": located(variant.method or study.method)}) for variant in study.variants
+    ]
+    study = study.model_copy(update={"variants": tuple(variants)})
+    return with_changes(study, study.quick) if quick else study

@@ -10,7 +10,13 @@ import numpy as np
 from cropmap.arrays import Array
 from cropmap.validation.curves import Curve
 
-LEFT, TOP, BOTTOM, HEIGHT = 64, 12, 272, 320
+# The plot's edges and the chart's height, in the page's pixels.
+LEFT = 64
+TOP = 12
+BOTTOM = 272
+HEIGHT = 320
+FULL_WIDTH = 760
+HALF_WIDTH = 440
 _RIGHT_MARGIN = 36
 _MOST_TICKS = 11
 
@@ -42,7 +48,7 @@ def line_chart(
     x_title: str,
     y_title: str,
     marks: Sequence[float] = (),
-    width: int = 760,
+    width: int = FULL_WIDTH,
 ) -> Chart:
     """`x` holds numbers, or names to be spaced evenly."""
     if isinstance(x[0], str):
@@ -50,44 +56,44 @@ def line_chart(
         x_ticks = [(float(index), str(x[index])) for index in range(0, len(x), math.ceil(len(x) / _MOST_TICKS))]
     else:
         along = np.array(x, float)
-        x_ticks = [tick for tick in _round_ticks(along) if along.min() <= tick[0] <= along.max()]
-    y = np.concatenate([np.ravel(one.spread or one.values) for one in series])
-    y_ticks = _round_ticks(y[~np.isnan(y)])
+        x_ticks = [(value, text) for value, text in _round_ticks(along) if along.min() <= value <= along.max()]
+    all_y = np.concatenate([np.ravel(line.spread or line.values) for line in series])
+    y_ticks = _round_ticks(all_y[~np.isnan(all_y)])
+    right = width - _RIGHT_MARGIN
 
     def across(values: Array | float) -> Any:
-        return np.interp(values, [along.min(), along.max()], [LEFT, width - _RIGHT_MARGIN])
+        return np.interp(values, [along.min(), along.max()], [LEFT, right])
 
     def up(values: Sequence[float] | float) -> Any:
         return np.interp(values, [y_ticks[0][0], y_ticks[-1][0]], [BOTTOM, TOP])
 
     def points(values: Sequence[float]) -> list[str]:
-        return [f"{x:.1f},{y:.1f}" for x, y in zip(across(along), up(values), strict=True) if y == y]
+        places = zip(across(along), up(values), strict=True)
+        return [f"{left:.1f},{top:.1f}" for left, top in places if not math.isnan(top)]
 
-    lines = [
-        (
-            one,
-            " ".join(points(one.values)),
-            " ".join(points(one.spread[0]) + points(one.spread[1])[::-1]) if one.spread else "",
-        )
-        for one in series
-    ]
+    def band_around(line: Series) -> list[str]:
+        return points(line.spread[0]) + points(line.spread[1])[::-1] if line.spread else []
+
     return Chart(
-        width,
-        width - _RIGHT_MARGIN,
-        [round(float(across(mark)), 1) for mark in marks],
-        x_title,
-        y_title,
-        [(round(float(across(value)), 1), text) for value, text in x_ticks],
-        [(round(float(up(value)), 1), text) for value, text in y_ticks],
-        lines,
+        width=width,
+        right=right,
+        marks=[round(float(across(mark)), 1) for mark in marks],
+        x_title=x_title,
+        y_title=y_title,
+        x_ticks=[(round(float(across(value)), 1), text) for value, text in x_ticks],
+        y_ticks=[(round(float(up(value)), 1), text) for value, text in y_ticks],
+        lines=[(line, " ".join(points(line.values)), " ".join(band_around(line))) for line in series],
     )
 
 
 def curve_chart(curve: Curve) -> Chart:
-    """Half the page wide."""
-    shown = np.flatnonzero(np.less_equal(curve.y, math.inf if curve.y_limit is None else curve.y_limit))
-    series = Series(curve.y_title, "#1d5e36", [y if n in shown else math.nan for n, y in enumerate(curve.y)])
-    return line_chart(curve.x, [series], curve.x_title, curve.y_title, curve.marks, 440)
+    limit = math.inf if curve.y_limit is None else curve.y_limit
+    series = Series(curve.y_title, "#1d5e36", [y if y <= limit else math.nan for y in curve.y])
+    return line_chart(curve.x, [series], curve.x_title, curve.y_title, curve.marks, HALF_WIDTH)
+
+
+def captioned_charts(curves: Sequence[Curve]) -> list[tuple[Chart, str]]:
+    return [(curve_chart(curve), curve.caption) for curve in curves if len(curve.x) > 1]
 
 
 def _round_ticks(values: Array) -> list[tuple[float, str]]:

@@ -7,34 +7,37 @@ from typing import Any
 import numpy as np
 
 from cropmap.arrays import Array
-from cropmap.mapping.model import Manifest
-from cropmap.mapping.scoring import Tested
+from cropmap.model.evidence import Evidence
+from cropmap.model.model import Model
 from cropmap.report import charts
-from cropmap.report.page import render, tuning_content
+from cropmap.report.rendering import colours_by_name, render
+from cropmap.validation.scoring import Evaluation
 
 _ALONG = np.linspace(0, 1, 201)
 
 
 def write_chip_report(
     path: Path,
-    manifest: Manifest,
-    folders: Sequence[str],
-    tested: Tested | None,
-    on_training: Tested | None,
-    counts: Mapping[str, int] | None,
+    model: Model,
+    evidence: Evidence,
+    *,
+    folder_name: str,
+    evaluations: Mapping[str, Evaluation],
     notes: Sequence[str],
+    counts: Mapping[str, int] | None = None,
 ) -> None:
-    parts = {"Test chips": tested, "Training chips": on_training}
+    """`evaluations` are by title. `counts` are those of each class, where the chips were classified and not learnt."""
     render(
         path,
         "chips.html",
-        manifest=manifest,
-        files=folders,
+        model=model,
+        evidence=evidence,
+        files=[folder_name],
         credits=[],
-        colours={entry.name: entry.colour for entry in manifest.legend},
+        colours=colours_by_name(model.legend),
         counts=counts,
-        evaluations=[(title, own.accuracy, _curves(manifest, own)) for title, own in parts.items() if own],
-        tuning=tuning_content(manifest.evidence.tuning) if counts is None else [],
+        evaluations=[(title, tested.accuracy, _curves(model, tested)) for title, tested in evaluations.items()],
+        tuning=charts.captioned_charts(evidence.tuning) if counts is None else [],
         notes=notes,
     )
 
@@ -44,30 +47,33 @@ def ranking_curves(is_class: Array, probabilities: Array) -> tuple[Array, Array,
     from sklearn import metrics
 
     precision, recall, _ = metrics.precision_recall_curve(is_class, probabilities)
-    false, true, _ = metrics.roc_curve(is_class, probabilities)
+    false_rates, true_rates, _ = metrics.roc_curve(is_class, probabilities)
     return (
         np.interp(_ALONG, recall[::-1], precision[::-1]),
-        np.interp(_ALONG, false, true),
+        np.interp(_ALONG, false_rates, true_rates),
         float(metrics.average_precision_score(is_class, probabilities)),
-        float(metrics.auc(false, true)),
+        float(metrics.auc(false_rates, true_rates)),
     )
 
 
-def _curves(manifest: Manifest, tested: Tested) -> dict[str, Any] | None:
-    classes = [
-        (manifest.legend[position], ranking_curves(is_class, own))
-        for position, own in zip(manifest.trained, tested.probabilities, strict=True)
-        if 0 < (is_class := tested.reference.classes == position).sum() < len(own)
-    ]
-    if not classes:
+def _curves(model: Model, evaluation: Evaluation) -> dict[str, Any] | None:
+    precision_series = []
+    rate_series = []
+    areas = {}
+    for position, probabilities in zip(model.trained, evaluation.probabilities, strict=True):
+        is_class = evaluation.reference.classes == position
+        if is_class.all() or not is_class.any():
+            continue
+        map_class = model.legend[position]
+        precisions, true_rates, average_precision, area_under_rates = ranking_curves(is_class, probabilities)
+        precision_series.append(charts.Series(map_class.name, map_class.colour, precisions.tolist()))
+        rate_series.append(charts.Series(map_class.name, map_class.colour, true_rates.tolist()))
+        areas[map_class.name] = average_precision, area_under_rates
+    if not areas:
         return None
+    along = _ALONG.tolist()
     plots = [
-        charts.line_chart(
-            _ALONG.tolist(),
-            [charts.Series(c.name, c.colour, np.ravel(found[kind]).tolist()) for c, found in classes],
-            *titles,
-            width=440,
-        )
-        for kind, titles in enumerate([("Recall", "Precision"), ("False positive rate", "True positive rate")])
+        charts.line_chart(along, precision_series, "Recall", "Precision", width=charts.HALF_WIDTH),
+        charts.line_chart(along, rate_series, "False positive rate", "True positive rate", width=charts.HALF_WIDTH),
     ]
-    return {"plots": plots, "areas": {entry.name: found[2:] for entry, found in classes}}
+    return {"plots": plots, "areas": areas}

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from cropmap.mapping.comparing import SelectorResult
 from cropmap.report import charts
-from cropmap.report.page import render
+from cropmap.report.rendering import render
 from cropmap.scene.scene import Scene
+from cropmap.studies.selectors import SelectorResult
 from cropmap.validation.folds import Split
 
 _SELECTORS = {
@@ -22,15 +22,14 @@ def write_selection_report(
 ) -> None:
     series = [charts.Series(*_SELECTORS[result.name], result.kappas) for result in results]
     sizes = range(1, len(results[0].kappas) + 1)
+    chart = charts.line_chart(sizes, series, "Features kept", "Kappa", [results[0].count]) if len(sizes) > 1 else None
     render(
         path,
         "selection.html",
         files=[raster.name for raster in scene.rasters],
         credits=scene.credits,
         results=list(zip(results, series, strict=True)),
-        curves=charts.line_chart(sizes, series, "Features kept", "Kappa", [results[0].count])
-        if len(sizes) > 1
-        else None,
+        curves=chart,
         split=split,
         notes=notes,
     )

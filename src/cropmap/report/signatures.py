@@ -5,62 +5,78 @@ from typing import Any
 
 import numpy as np
 
-from cropmap.mapping.model import Manifest
+from cropmap.arrays import Array
+from cropmap.model.evidence import Signatures
+from cropmap.model.model import Model
 from cropmap.report import charts
 from cropmap.scene import bands as vocabulary
 
 _MOST_CURVES = 18
+_MOST_SPREADS = 8
+# Positions among the signatures' percentiles.
+_LOWER_QUARTILE = 1
+_MEDIAN = 2
+_UPPER_QUARTILE = 3
 
 
-def signature_content(manifest: Manifest) -> dict[str, Any]:
-    signatures, season = manifest.evidence.signatures, manifest.imagery.season
+def signature_content(model: Model, signatures: Signatures) -> dict[str, Any]:
     layers = signatures.bands + signatures.indices
-    classes = [entry for entry in manifest.legend if entry.name in signatures.classes]
+    classes = [map_class for map_class in model.legend if map_class.name in signatures.classes]
     # (classes, percentiles, layers)
-    values = np.array([signatures.classes[entry.name] for entry in classes])
-    unit = "Reflectance" if manifest.imagery.is_reflectance else "Pixel value"
+    values = np.array([signatures.classes[map_class.name] for map_class in classes])
 
     def chart(shown: Sequence[str], ticks: Sequence[str], x_title: str, y_title: str, width: int) -> charts.Chart:
-        own = values[:, :, [layers.index(layer) for layer in shown]].tolist()
-        series = [
-            charts.Series(c.name, c.colour, rows[2], (rows[1], rows[3])) for c, rows in zip(classes, own, strict=True)
-        ]
+        series = []
+        for map_class, percentiles in zip(classes, values, strict=True):
+            rows = percentiles[:, [layers.index(layer) for layer in shown]].tolist()
+            quartiles = rows[_LOWER_QUARTILE], rows[_UPPER_QUARTILE]
+            series.append(charts.Series(map_class.name, map_class.colour, rows[_MEDIAN], quartiles))
         return charts.line_chart(ticks, series, x_title, y_title, width=width)
 
-    # Where classes differ most, against their own spread.
-    contrast = values[:, 2].std(axis=0) / np.maximum((values[:, 3] - values[:, 1]).mean(axis=0), 1e-9)
-    periods = [own.name for own in season.named_periods] if season else vocabulary.periods_of(layers)
-    in_period = {own: [n for n, layer in enumerate(layers) if vocabulary.split(layer)[1] == own] for own in periods}
-    period = max(
-        (own for own in periods if in_period[own]), key=lambda own: contrast[in_period[own]].mean(), default=""
-    )
-    now = vocabulary.in_period(layers, period)
-    bands = {name: layer for name, layer in now.items() if layer in signatures.bands}
+    season = model.imagery.season
+    periods = [period.name for period in season.named_periods] if season else vocabulary.periods_of(layers)
+    shown_period = _most_telling_period(periods, layers, values)
+    layer_of_name = vocabulary.in_period(layers, shown_period)
+    bands = {name: layer for name, layer in layer_of_name.items() if layer in signatures.bands}
     # Elevation or radar on the same axis would flatten the spectrum.
     spectrum = {name: layer for name, layer in bands.items() if vocabulary.wavelength(name)} or bands
-    names = sorted(dict.fromkeys(vocabulary.split(layer)[0] for layer in layers), key=lambda name: name in bands)
-    over_time = {name: [own for own in periods if f"{name}@{own}" in layers] for name in names}
+    spectrum_chart = None
+    if len(spectrum) > 1:
+        unit = "Reflectance" if model.imagery.is_reflectance else "Pixel value"
+        spectrum_chart = chart(list(spectrum.values()), list(spectrum), "Band", unit, charts.FULL_WIDTH)
+
+    names = dict.fromkeys(vocabulary.split(layer)[0] for layer in layers)
+    indices_first = sorted(names, key=lambda name: name in bands)
+    season_charts = []
+    for name in indices_first:
+        present = [period for period in periods if f"{name}@{period}" in layers]
+        if len(present) > 1:
+            title = f"{name}, dB" if vocabulary.is_radar(name) else name
+            season_charts.append(
+                chart([f"{name}@{period}" for period in present], present, "", title, charts.HALF_WIDTH)
+            )
+
+    other_layers = [layer for name, layer in layer_of_name.items() if name not in spectrum]
     return {
-        "period": period,
-        "spectrum": chart(list(spectrum.values()), list(spectrum), "Band", unit, 760) if len(spectrum) > 1 else None,
+        "period": shown_period,
+        "spectrum": spectrum_chart,
         "classes": classes,
-        "season": [
-            chart([f"{name}@{own}" for own in its], its, "", name + (", dB" if vocabulary.is_radar(name) else ""), 440)
-            for name, its in over_time.items()
-            if len(its) > 1
-        ][:_MOST_CURVES],
-        "spreads": [
-            box_plots(layer, values[:, :, layers.index(layer)]) for name, layer in now.items() if name not in spectrum
-        ][:8],
+        "season": season_charts[:_MOST_CURVES],
+        "spreads": [box_plots(layer, values[:, :, layers.index(layer)]) for layer in other_layers[:_MOST_SPREADS]],
     }
 
 
-def box_plots(layer: str, values: np.ndarray) -> dict[str, Any]:
+def box_plots(layer: str, values: Array) -> dict[str, Any]:
     """Each row's five percentiles as percentages of one shared axis."""
     low, high = values.min(), values.max()
-    return {
-        "name": layer,
-        "low": low,
-        "high": high,
-        "boxes": (100 * (values - low) / (high - low or 1)).round(1).tolist(),
-    }
+    boxes = 100 * (values - low) / (high - low or 1)
+    return {"name": layer, "low": low, "high": high, "boxes": boxes.round(1).tolist()}
+
+
+def _most_telling_period(periods: Sequence[str], layers: Sequence[str], values: Array) -> str:
+    """Where the classes differ most, against their own spread."""
+    spreads = (values[:, _UPPER_QUARTILE] - values[:, _LOWER_QUARTILE]).mean(axis=0)
+    contrasts = values[:, _MEDIAN].std(axis=0) / np.maximum(spreads, 1e-9)
+    period_of_layer = np.array([vocabulary.split(layer)[1] for layer in layers])
+    present = [period for period in periods if period in period_of_layer]
+    return max(present, key=lambda period: contrasts[period_of_layer == period].mean(), default="")

@@ -1,5 +1,6 @@
 """The report of `study`."""
 
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -7,36 +8,35 @@ from typing import Any
 import numpy as np
 
 from cropmap.labels.legend import make_legend
-from cropmap.mapping.preview import display_bands
-from cropmap.mapping.scoring import describe_split
-from cropmap.mapping.trial import Trial
 from cropmap.report import charts, pictures
-from cropmap.report.page import render
+from cropmap.report.rendering import colours_by_name, render
 from cropmap.report.signatures import box_plots
+from cropmap.scene.display import display_bands, stretched
 from cropmap.scene.grid import Window
 from cropmap.studies.comparing import VariantResult
-from cropmap.studies.files import top_features
 from cropmap.studies.planning import Plan
 from cropmap.studies.running import Run
+from cropmap.training.dataset import Dataset
+from cropmap.training.split_wording import describe_split
 
 _EXCERPT_SIDE = 192
 _PLACES_TRIED = 200
 
 
-def busiest_excerpt(trial: Trial) -> Window:
+def busiest_excerpt(dataset: Dataset) -> Window:
     """Around the held-out pixel that has the most classes near it."""
-    whole, samples = trial.scene.grid.window, trial.samples[trial.folds[0].held_out]
+    whole = dataset.scene.grid.window
+    samples = dataset.samples[dataset.folds[0].held_out]
+    half = _EXCERPT_SIDE // 2
 
-    def classes_near(sample: int) -> tuple[int, int]:
+    def classes_and_fields_near(sample: int) -> tuple[int, int]:
         apart = np.maximum(np.abs(samples.rows - samples.rows[sample]), np.abs(samples.cols - samples.cols[sample]))
-        near = samples[apart < _EXCERPT_SIDE // 2]
+        near = samples[apart < half]
         return len(np.unique(near.classes)), len(np.unique(near.fields))
 
-    middle = max(range(0, len(samples), -(-len(samples) // _PLACES_TRIED)), key=classes_near)
-    top, left = (
-        int(np.clip(axis[middle] - _EXCERPT_SIDE // 2, 0, max(length - _EXCERPT_SIDE, 0)))
-        for axis, length in zip((samples.rows, samples.cols), whole.shape, strict=True)
-    )
+    middle = max(range(0, len(samples), math.ceil(len(samples) / _PLACES_TRIED)), key=classes_and_fields_near)
+    top = max(min(int(samples.rows[middle]) - half, whole.bottom - _EXCERPT_SIDE), 0)
+    left = max(min(int(samples.cols[middle]) - half, whole.right - _EXCERPT_SIDE), 0)
     return Window(top, left, top + _EXCERPT_SIDE, left + _EXCERPT_SIDE).overlap(whole)
 
 
@@ -46,49 +46,52 @@ def write_study_report(
     runs: Sequence[Sequence[Run]],
     results: Sequence[VariantResult],
     excerpt: Window | None,
-    about: Mapping[str, Any],
+    **about: Any,
 ) -> None:
     """`about` has the study, its effort, the input files, failures, notes and the winner's command."""
-    trial, splits = plans[0].trial, []
-    legend = [trial.labels.legend[position] for position in trial.trained]
+    dataset = plans[0].dataset
+    legend = tuple(dataset.labels.legend[position] for position in dataset.trained)
+    splits = []
     for kind in dict.fromkeys(plan.split for plan in plans):
-        own = [result for result in results if result.split == kind]
+        of_kind = [result for result in results if result.split == kind]
         first = next(plan for plan in plans if plan.split == kind)
-        percentiles = np.array([np.percentile(result.figures["macro_f1"], [0, 25, 50, 75, 100]) for result in own])
-        splits.append((kind, describe_split(first.trial, first.tested_folds), own, box_plots("Macro F1", percentiles)))
-    shown = [(plan, own[0]) for plan, own in zip(plans, runs, strict=True) if plan.split == plans[0].split]
-    colours = {entry.name: entry.colour for entry in make_legend([plan.name for plan, _ in shown])}
+        percentiles = np.array([np.percentile(result.figures["macro_f1"], [0, 25, 50, 75, 100]) for result in of_kind])
+        validation = describe_split(first.dataset, first.tested_folds)
+        splits.append((kind, validation, of_kind, box_plots("Macro F1", percentiles)))
+    shown_split = plans[0].split
+    first_runs = {plan.name: by_seed[0] for plan, by_seed in zip(plans, runs, strict=True) if plan.split == shown_split}
+    colours = colours_by_name(make_legend(list(first_runs)))
     maps = []
     if excerpt:
-        imagery = pictures.stretched(trial.scene.read(excerpt, display_bands(trial.scene.bands)))
-        maps = [("The imagery", pictures.plain_picture(imagery))]
-        maps += [
-            (plan.name, pictures.class_picture(np.array(run.excerpt) + 1, legend)) for plan, run in shown if run.excerpt
-        ]
+        imagery = stretched(dataset.scene.read(excerpt, display_bands(dataset.scene.bands)))
+        maps.append(("The imagery", pictures.plain_picture(imagery)))
+        for name, run in first_runs.items():
+            maps.append((name, pictures.class_picture(np.array(run.excerpt), legend)))
+    ranked = [result for result in results if result.split == shown_split and result.importance]
     render(
         path,
         "study.html",
-        credits=trial.scene.credits,
+        credits=dataset.scene.credits,
         splits=splits,
         colours=colours,
         legend=legend,
-        curves=_training_curves(shown, colours),
+        curves=_training_curves(first_runs, colours),
         maps=maps,
-        rankings=[(result.name, top_features(result)) for result in splits[0][2] if result.importance],
+        rankings=[(result.name, result.top_features) for result in ranked],
         **about,
     )
 
 
-def _training_curves(shown: Sequence[tuple[Plan, Run]], colours: Mapping[str, str]) -> list[charts.Chart]:
-    along, plots = np.linspace(0, 100, 41), []
+def _training_curves(runs: Mapping[str, Run], colours: Mapping[str, str]) -> list[charts.Chart]:
+    along = np.linspace(0, 100, 41)
+    plots = []
     for title in ("Training loss", "Training accuracy"):
-        series = [
-            charts.Series(
-                plan.name, colours[plan.name], np.interp(along, 100 * np.divide(own.x, own.x[-1]), own.y).tolist()
-            )
-            for plan, run in shown
-            for own in run.curves
-            if own.y_title == title
-        ]
-        plots += [charts.line_chart(along.tolist(), series, "Training done, %", title, width=440)] if series else []
+        series = []
+        for name, run in runs.items():
+            for curve in run.curves:
+                if curve.y_title == title:
+                    percent_done = 100 * np.divide(curve.x, curve.x[-1])
+                    series.append(charts.Series(name, colours[name], np.interp(along, percent_done, curve.y).tolist()))
+        if series:
+            plots.append(charts.line_chart(along.tolist(), series, "Training done, %", title, width=charts.HALF_WIDTH))
     return plots

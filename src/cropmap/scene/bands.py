@@ -53,7 +53,8 @@ _ALIASES = {
 }
 # Too short to trust inside a file name, but clear as a band's whole name.
 _ABBREVIATIONS = {"r": "red", "g": "green", "b": "blue", "re": "rededge", "gre": "green", "reg": "rededge"}
-_WAVELENGTH = re.compile(r"(\d+(?:\.\d+)?) ?(nm|nanomet[a-z]*|um|μm|micromet[a-z]*)\b")
+_WAVELENGTH = re.compile(r"(?P<number>\d+(?:\.\d+)?) ?(?P<unit>nm|nanomet[a-z]*|um|μm|micromet[a-z]*)\b")
+_BACKSCATTER = re.compile(r"(?:sigma|gamma)0(?P<polarisation>vv|vh|hh|hv)(?:db)?")
 _CODE = re.compile(r"(?:s[rt])?b0?(\d\d?a?)")
 _PLACEHOLDER = re.compile(r"(band|layer|channel)\d*|gr[ae]y|undefined|")
 
@@ -68,10 +69,11 @@ def normalise(text: str) -> str | None:
         return None
     if known := _lookup(compact) or _ABBREVIATIONS.get(compact):
         return known
-    if found := re.fullmatch(r"(?:sigma|gamma)0(vv|vh|hh|hv)(?:db)?", compact):
-        return found[1]
-    if found := _WAVELENGTH.search(label):
-        return f"{float(found[1]) * (1 if found[2].startswith('n') else 1000):g} nm"
+    if backscatter := _BACKSCATTER.fullmatch(compact):
+        return backscatter["polarisation"]
+    if stated := _WAVELENGTH.search(label):
+        nanometres_per_unit = 1 if stated["unit"].startswith("n") else 1000
+        return f"{float(stated['number']) * nanometres_per_unit:g} nm"
     return label
 
 
@@ -82,7 +84,10 @@ def named_in(file_stem: str) -> str | None:
     for end in range(len(words), 0, -1):
         for start in range(max(end - 3, 0), end):
             phrase = words[start:end]
-            if (len(phrase) == 1 or len(phrase[0]) > 1) and (known := _lookup("".join(phrase))):
+            if len(phrase) > 1 and len(phrase[0]) == 1:
+                # A stray letter must not turn the number after it into a band, as in b_2.
+                continue
+            if known := _lookup("".join(phrase)):
                 return known
     return None
 
@@ -108,11 +113,17 @@ def split(name: str) -> tuple[str, str]:
 
 def in_period(names: Iterable[str], period: str) -> dict[str, str]:
     """The full names of the bands of this period, and of those that have none, by band."""
-    return {band: name for name in names for band, own in [split(name)] if own in ("", period)}
+    full_names = {}
+    for name in names:
+        band, band_period = split(name)
+        if band_period in ("", period):
+            full_names[band] = name
+    return full_names
 
 
 def periods_of(names: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(period for name in names if (period := split(name)[1])))
+    periods = [period for _, period in map(split, names) if period]
+    return list(dict.fromkeys(periods))
 
 
 def is_radar(name: str) -> bool:
@@ -132,8 +143,8 @@ def wavelength(name: str) -> float | None:
     name = split(name)[0]
     if name in SPECTRUM:
         return SPECTRUM[name][0]
-    found = _WAVELENGTH.fullmatch(name)
-    return float(found[1]) if found else None
+    stated = _WAVELENGTH.fullmatch(name)
+    return float(stated["number"]) if stated else None
 
 
 def find(role: str, names: Sequence[str]) -> str | None:
@@ -141,7 +152,11 @@ def find(role: str, names: Sequence[str]) -> str | None:
     if role in names:
         return role
     centre, low, high = SPECTRUM.get(role, (0, 0, 0))
-    fitting = [(abs(nm - centre), name) for name in names if (nm := wavelength(name)) and low <= nm <= high]
+    fitting = []
+    for name in names:
+        nanometres = wavelength(name)
+        if nanometres and low <= nanometres <= high:
+            fitting.append((abs(nanometres - centre), name))
     return min(fitting)[1] if fitting else None
 
 
@@ -151,7 +166,10 @@ def in_standard_order(names: Iterable[str]) -> tuple[str, ...]:
 
 
 def natural_key(text: str) -> list[object]:
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", text.casefold()))]
+    """Sorts band2 before band10."""
+    # Splitting on a group gives text and digits in turn.
+    parts = re.split(r"([0-9]+)", text.casefold())
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
 
 
 def _lookup(word: str) -> str | None:

@@ -16,13 +16,16 @@ _TYPED = re.compile(r"(\d{4})(?:-?(\d\d?)(?:-?(\d\d?))?)?")
 
 def date_in(name: str) -> date | None:
     """The first date in a name: a product's is that of sensing, and later ones are of processing."""
-    if found := _OLD_LANDSAT.match(name):
-        return date(int(found[1]), 1, 1) + timedelta(int(found[2]) - 1)
+    if landsat := _OLD_LANDSAT.match(name):
+        year, day_of_year = landsat.groups()
+        return date(int(year), 1, 1) + timedelta(int(day_of_year) - 1)
     for year, _, month, day in _DATE.findall(name):
         with suppress(ValueError):
             return date(int(year), int(month), int(day))
-    month = _MONTH.search(name)
-    return date(int(month[1]), int(month[2]), 15) if month else None
+    if only_month := _MONTH.search(name):
+        year, month = only_month.groups()
+        return date(int(year), int(month), 15)
+    return None
 
 
 @dataclass(frozen=True)
@@ -35,11 +38,12 @@ class DateRange:
         """Both ends count. Each is a day, a month or a year, or is left open."""
         ends = [end.strip(" .") for end in text.split("/")]
         with suppress(ValueError):
-            parsed = cls(_span(ends[0])[0] if ends[0] else date.min, _span(ends[-1])[1] if ends[-1] else date.max)
-            if len(ends) <= 2 and parsed.first <= parsed.last:
-                return parsed
+            first = _span(ends[0])[0] if ends[0] else date.min
+            last = _span(ends[-1])[1] if ends[-1] else date.max
+            if len(ends) <= 2 and first <= last:
+                return cls(first, last)
         raise CropmapError(
-            f"--dates {text} is not a range from an earlier to a later date, like 2026-04-01/2026-10-31."
+            f'`dates="{text}"` is not a range from an earlier to a later date, like 2026-04-01/2026-10-31.'
         )
 
     def __contains__(self, day: date) -> bool:
@@ -47,12 +51,20 @@ class DateRange:
 
 
 def month_of(day: date) -> tuple[date, date]:
-    return day.replace(day=1), day.replace(day=calendar.monthrange(day.year, day.month)[1])
+    """The first and the last day of this day's month."""
+    _, length = calendar.monthrange(day.year, day.month)
+    return day.replace(day=1), day.replace(day=length)
 
 
 def _span(text: str) -> tuple[date, date]:
-    if not (found := _TYPED.fullmatch(text)):
+    """The first and the last day of a year, a month or a day."""
+    typed = _TYPED.fullmatch(text)
+    if not typed:
         raise ValueError(text)
-    year, month, day = found.groups()
+    year, month, day = typed.groups()
     first = date(int(year), int(month or 1), int(day or 1))
-    return (first, first) if day else month_of(first) if month else (first, first.replace(month=12, day=31))
+    if day:
+        return first, first
+    if month:
+        return month_of(first)
+    return first, first.replace(month=12, day=31)

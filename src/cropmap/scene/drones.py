@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cropmap.errors import CropmapError, counted, listing
 from cropmap.scene import bands
-from cropmap.scene.raster import open_image, quiet_about_georeferencing
+from cropmap.scene.raster import open_image
 from cropmap.scene.sensors import SENSORS
 from cropmap.scene.source import Source
 
@@ -22,27 +22,9 @@ _PROJECTS = {
     "Pix4Dfields": (["*Orthomosaic.data.tif"], ["*Surface model.data.tif", "*DSM.data.tif"]),
 }
 _INDEX_WORDS = {
-    *[
-        "ndvi",
-        "gndvi",
-        "bndvi",
-        "ndre",
-        "rendvi",
-        "ndwi",
-        "lci",
-        "osavi",
-        "savi",
-        "msavi",
-        "evi",
-        "vari",
-        "tgi",
-        "gli",
-        "mcari",
-        "sipi2",
-        "ccci",
-        "exg",
-    ],
-    *["hillshade", "gsddsm", "render", "thumbnail", "preview"],
+    *("ndvi", "gndvi", "bndvi", "ndre", "rendvi", "ndwi", "lci", "osavi", "savi"),
+    *("msavi", "evi", "vari", "tgi", "gli", "mcari", "sipi2", "ccci", "exg"),
+    *("hillshade", "gsddsm", "render", "thumbnail", "preview"),
 }
 _MOSAICS = ("multispectral", "photograph")
 _FRAME = re.compile(r"(DJI|IMG)_\d{4}.*", re.IGNORECASE)
@@ -50,56 +32,77 @@ _FRAME = re.compile(r"(DJI|IMG)_\d{4}.*", re.IGNORECASE)
 
 def project_files(folder: Path) -> list[Path]:
     """The mosaics and surface model in a program's own folders; none where this is no such project."""
-    for surveys, surfaces in _PROJECTS.values():
-        if found := next(filter(None, (_surveys(folder, pattern) for pattern in surveys)), None):
-            # Pix4Dmapper can write each band twice, with and without transparency.
-            found = [
-                path
-                for path in found
-                if path.with_name(path.name.replace("_noalpha_", "_transparent_")) not in set(found) - {path}
-            ]
-            return found + next(filter(None, (sorted(folder.glob(pattern)) for pattern in surfaces)), [])
+    for survey_patterns, surface_patterns in _PROJECTS.values():
+        for pattern in survey_patterns:
+            if surveys := _surveys(folder, pattern):
+                return _without_opaque_twins(surveys) + _first_matches(folder, surface_patterns)
     return []
 
 
 def _surveys(folder: Path, pattern: str) -> list[Path]:
     """Of the files that are told apart by their last word, only bands and whole mosaics."""
-    found = sorted(folder.glob(pattern))
-    by_band = [path for path in found if bands.wavelength(bands.named_in(path.stem) or "") or "group" in path.stem]
-    return by_band if pattern.endswith("_*.tif") else found
+    paths = sorted(folder.glob(pattern))
+    if not pattern.endswith("_*.tif"):
+        return paths
+    return [path for path in paths if bands.wavelength(bands.named_in(path.stem) or "") or "group" in path.stem]
+
+
+def _without_opaque_twins(paths: list[Path]) -> list[Path]:
+    """Pix4Dmapper can write each band twice, with and without transparency."""
+    kept = []
+    for path in paths:
+        transparent = path.with_name(path.name.replace("_noalpha_", "_transparent_"))
+        if transparent == path or transparent not in paths:
+            kept.append(path)
+    return kept
+
+
+def _first_matches(folder: Path, patterns: Sequence[str]) -> list[Path]:
+    for pattern in patterns:
+        if paths := sorted(folder.glob(pattern)):
+            return paths
+    return []
 
 
 def without_by_products(sources: Sequence[Source]) -> list[Source]:
     """Leaves out what lies beside the bands and was made from them: index maps, renderings and previews."""
-    stems = {own.image: Path(own.image).stem for own in sources}
-    # A word that every file has is the project's name, which may well be "NDVI trial".
-    shared = set.intersection(*(set(bands.words_of(stem)) for stem in stems.values()))
-    words = {image: set(bands.words_of(stem)) - shared for image, stem in stems.items()}
-    indices = {image for image in stems if words[image] & _INDEX_WORDS}
-    named = {image: None if image in indices else bands.named_in(stem) for image, stem in stems.items()}
-    kinds = {image: _kind(image) for image in stems if not named[image]}
-    optical = {image for image in stems if bands.wavelength(named[image] or "") or kinds.get(image) in _MOSAICS}
-    surfaces = [own for own in sources if named[own.image] == bands.SURFACE]
-    multispectral = {own.day for own in sources if named[own.image] == "red" or kinds.get(own.image) == "multispectral"}
-
-    def is_by_product(own: Source) -> bool:
-        kind = kinds.get(own.image)
-        return (
-            (own.image in indices and kind != "multispectral" and bool(optical - indices))
-            or (kind == "photograph" and bool(multispectral) and (own.day in multispectral or not own.day))
-            or (kind == "picture" and any(kinds.get(image) != "picture" for image in optical))
-            or (bool(surfaces) and "dtm" in words[own.image])
-            # The surfaces of several days would contradict each other.
-            or (own in surfaces and len({other.day for other in surfaces}) > 1)
-        )
-
-    kept = [own for own in sources if not is_by_product(own)]
-    if dropped := [Path(own.image).name for own in sources if own not in kept]:
-        kept[:1] = [
-            replace(own, note=f"Left out {listing(dropped)}, as no part of the survey. Name one to use it.")
-            for own in kept[:1]
-        ]
+    by_products = _by_products(sources)
+    kept = [source for source in sources if source not in by_products]
+    if kept and by_products:
+        names = listing(Path(source.image).name for source in by_products)
+        kept[0] = replace(kept[0], note=f"Left out {names}, as no part of the survey. Name one to use it.")
     return kept
+
+
+def _by_products(sources: Sequence[Source]) -> list[Source]:
+    stems = {source.image: Path(source.image).stem for source in sources}
+    all_words = {image: set(bands.words_of(stem)) for image, stem in stems.items()}
+    # A word that every file has is the project's name, which may well be "NDVI trial".
+    project_words = set.intersection(*all_words.values())
+    words = {image: all_words[image] - project_words for image in stems}
+    indices = {image for image in stems if words[image] & _INDEX_WORDS}
+    band_of = {image: None if image in indices else bands.named_in(stem) for image, stem in stems.items()}
+    kinds = {image: _kind(image) for image in stems if not band_of[image]}
+    optical = {image for image in stems if bands.wavelength(band_of[image] or "") or kinds.get(image) in _MOSAICS}
+    surfaces = [source for source in sources if band_of[source.image] == bands.SURFACE]
+    multispectral_days = {
+        source.day for source in sources if band_of[source.image] == "red" or kinds.get(source.image) == "multispectral"
+    }
+
+    def is_by_product(source: Source) -> bool:
+        kind = kinds.get(source.image)
+        if source.image in indices and kind != "multispectral" and optical - indices:
+            return True
+        if kind == "photograph" and multispectral_days and (source.day in multispectral_days or not source.day):
+            return True
+        if kind == "picture" and any(kinds.get(image) != "picture" for image in optical):
+            return True
+        if surfaces and "dtm" in words[source.image]:
+            return True
+        # The surfaces of several days would contradict each other.
+        return source in surfaces and len({surface.day for surface in surfaces}) > 1
+
+    return list(filter(is_by_product, sources))
 
 
 def with_preset(source: Source) -> Source:
@@ -108,9 +111,9 @@ def with_preset(source: Source) -> Source:
 
 
 def refuse_raw_frames(sources: Sequence[Source]) -> None:
-    frames = [own.image for own in sources if isinstance(own.image, str) and _FRAME.fullmatch(Path(own.image).name)]
+    frames = [source.path for source in sources if source.path and _FRAME.fullmatch(Path(source.path).name)]
     if len(frames) > 1:
-        with quiet_about_georeferencing(), open_image(frames[0]) as first:
+        with open_image(frames[0]) as first:
             if not first.crs:
                 raise CropmapError(
                     f"{Path(frames[0]).name} and {counted(len(frames) - 1, 'other')} are single drone frames. "
@@ -120,7 +123,8 @@ def refuse_raw_frames(sources: Sequence[Source]) -> None:
 
 
 def _kind(path: str) -> str:
-    with quiet_about_georeferencing(), open_image(path) as file:
+    """One of multispectral, photograph, picture (a photograph without georeferencing) and other."""
+    with open_image(path) as file:
         if file.dtypes[0] != "uint8" or file.count not in (3, 4):
             return "multispectral" if file.count >= 4 else "other"
         if {"nir", "rededge"} & {bands.normalise(text or "") for text in file.descriptions}:

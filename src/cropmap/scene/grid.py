@@ -16,7 +16,14 @@ from rasterio.windows import Window as RasterioWindow
 from cropmap.arrays import Array
 
 _EARTH_CENTRED = "EPSG:4978"
+# Pixel areas vary so slowly that they are interpolated from this many points along each side of a window.
 _AREA_LATTICE = 5
+# A projected edge is curved, so a footprint is found from this many points along each side.
+_FOOTPRINT_LATTICE = 9
+# Pixel edges that lie closer than this share of a pixel are the same.
+_SAME_EDGE = 0.01
+# Keeps a rounding error from adding a row or a column to a footprint.
+_ROUNDING = 1e-3
 
 
 class Window(NamedTuple):
@@ -60,8 +67,17 @@ class Window(NamedTuple):
         top, left, bottom, right = self
         return Window(top - top % step, left - left % step, bottom + -bottom % step, right + -right % step)
 
+    def zoomed_out(self, step: int) -> "Window":
+        """The cells of `step` by `step` pixels that meet this window."""
+        return Window(*(edge // step for edge in self.snapped(step)))
+
     def overlap(self, other: "Window") -> "Window":
-        return Window(*map(max, self[:2], other[:2]), *map(min, self[2:], other[2:]))
+        return Window(
+            top=max(self.top, other.top),
+            left=max(self.left, other.left),
+            bottom=min(self.bottom, other.bottom),
+            right=min(self.right, other.right),
+        )
 
     def within(self, outer: "Window") -> tuple[slice, slice]:
         """Where this window lies in an array that covers `outer`."""
@@ -80,9 +96,12 @@ class Window(NamedTuple):
     def scattered(self, side: int) -> list["Window"]:
         """The same squares, in an order of which every beginning is spread over the window."""
         tiles = self.cut(side)
+        middle = np.array([self.top + self.bottom, self.left + self.right]) // (2 * side)
+        top_lefts = np.array(tiles)[:, :2] // side
+        rows, cols = (top_lefts - middle).T
         # The R2 sequence gives neighbouring tiles very different ranks, starting from the middle.
-        rows, cols = (np.array(tiles)[:, :2] // side - np.add(self[:2], self[2:]) // (2 * side)).T
-        return [tiles[index] for index in np.argsort((rows * 0.7548776662 + cols * 0.5698402910) % 1, kind="stable")]
+        ranks = (rows * 0.7548776662 + cols * 0.5698402910) % 1
+        return [tiles[index] for index in np.argsort(ranks, kind="stable")]
 
     def for_rasterio(self) -> RasterioWindow:
         return RasterioWindow(self.left, self.top, self.shape[1], self.shape[0])
@@ -90,6 +109,8 @@ class Window(NamedTuple):
 
 @dataclass(frozen=True)
 class Grid:
+    """A rectangle of pixels, and where it lies on the map."""
+
     crs: CRS | None
     transform: Affine
     height: int
@@ -109,7 +130,13 @@ class Grid:
 
     def coarsened(self, across: float, down: float) -> "Grid":
         transform = self.transform @ Affine.scale(across, down)
-        return Grid(self.crs, transform, math.ceil(self.height / down - 0.01), math.ceil(self.width / across - 0.01))
+        height = math.ceil(self.height / down - _SAME_EDGE)
+        width = math.ceil(self.width / across - _SAME_EDGE)
+        return Grid(self.crs, transform, height, width)
+
+    def zoomed_out(self, step: int) -> "Grid":
+        """A grid of cells of `step` by `step` pixels, which covers every pixel of this one."""
+        return Grid(self.crs, self.transform @ Affine.scale(step), *self.window.zoomed_out(step).shape)
 
     def offset_in(self, other: "Grid") -> tuple[int, int] | None:
         """Row and column of the first pixel in `other`, or None unless the two share their pixel edges."""
@@ -118,7 +145,7 @@ class Grid:
         relative = ~other.transform @ self.transform
         row, col = round(relative.f), round(relative.c)
         corners = [(0, 0), (self.width, 0), (0, self.height)]
-        aligned = all(math.dist(relative @ (x, y), (x + col, y + row)) < 0.01 for x, y in corners)
+        aligned = all(math.dist(relative @ (x, y), (x + col, y + row)) < _SAME_EDGE for x, y in corners)
         return (row, col) if aligned else None
 
     def to_pixels(self, x: Array, y: Array, crs: object) -> tuple[Array, Array]:
@@ -130,18 +157,25 @@ class Grid:
 
     def footprint_on(self, other: "Grid") -> Window:
         """The window of `other` that covers this grid."""
-        cols, rows = np.meshgrid(np.linspace(0, self.width, 9), np.linspace(0, self.height, 9))
-        cols, rows = other.to_pixels(*apply(self.transform, cols.ravel(), rows.ravel()), self.crs)
+        cols, rows = np.meshgrid(
+            np.linspace(0, self.width, _FOOTPRINT_LATTICE), np.linspace(0, self.height, _FOOTPRINT_LATTICE)
+        )
+        x, y = apply(self.transform, cols.ravel(), rows.ravel())
+        cols, rows = other.to_pixels(x, y, self.crs)
         finite = np.isfinite(cols) & np.isfinite(rows)
         if not finite.any():
             return Window(0, 0, 0, 0)
-        low = (math.floor(axis[finite].min() + 1e-3) for axis in (rows, cols))
-        high = (math.ceil(axis[finite].max() - 1e-3) for axis in (rows, cols))
-        return Window(*low, *high)
+        return Window(
+            top=math.floor(rows[finite].min() + _ROUNDING),
+            left=math.floor(cols[finite].min() + _ROUNDING),
+            bottom=math.ceil(rows[finite].max() - _ROUNDING),
+            right=math.ceil(cols[finite].max() - _ROUNDING),
+        )
 
     def describe_extent(self) -> str:
-        corners = np.array([0, 0, self.width, self.width]), np.array([0, self.height, 0, self.height])
-        x, y = apply(self.transform, *corners)
+        corner_cols = np.array([0, 0, self.width, self.width])
+        corner_rows = np.array([0, self.height, 0, self.height])
+        x, y = apply(self.transform, corner_cols, corner_rows)
         return describe_extent((x.min(), y.min(), x.max(), y.max()), self.crs)
 
     @cached_property
@@ -161,7 +195,8 @@ class Grid:
         """Square metres of ground under each pixel, whatever the projection's distortion."""
         rows = np.linspace(window.top, window.bottom, _AREA_LATTICE)
         cols = np.linspace(window.left, window.right, _AREA_LATTICE)
-        lattice = self.areas_at(*(axis.ravel() for axis in np.meshgrid(cols, rows))).reshape(_AREA_LATTICE, -1)
+        cols, rows = np.meshgrid(cols, rows)
+        lattice = self.areas_at(cols.ravel(), rows.ravel()).reshape(_AREA_LATTICE, -1)
         return _linear_weights(window.shape[0]) @ lattice @ _linear_weights(window.shape[1]).T
 
     def areas_at(self, cols: Array, rows: Array) -> Array:
@@ -178,7 +213,8 @@ class Grid:
             return np.column_stack(self._to_earth.transform(x, y, np.zeros_like(x)))
 
         across = position(cols + 0.5, rows) - position(cols - 0.5, rows)
-        return across, position(cols, rows + 0.5) - position(cols, rows - 0.5)
+        down = position(cols, rows + 0.5) - position(cols, rows - 0.5)
+        return across, down
 
     @cached_property
     def _to_earth(self) -> pyproj.Transformer | None:
@@ -213,9 +249,14 @@ def describe_extent(bounds: tuple[float, ...], crs: object) -> str:
 
 
 def describe_length(metres: float) -> str:
-    return f"{metres * 100:.3g} cm" if metres < 0.995 else f"{metres:.3g} m" if metres < 999 else f"{metres:,.0f} m"
+    if metres < 0.995:
+        return f"{metres * 100:.3g} cm"
+    if metres < 999:
+        return f"{metres:.3g} m"
+    return f"{metres:,.0f} m"
 
 
 def _linear_weights(length: int) -> Array:
+    """(pixels, lattice points): what each point contributes to each pixel along one side."""
     centres = (np.arange(length) + 0.5) / length * (_AREA_LATTICE - 1)
     return np.maximum(0, 1 - np.abs(centres[:, None] - np.arange(_AREA_LATTICE)))

@@ -2,11 +2,9 @@
 
 import math
 import re
-import tarfile
-import zipfile
 from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
-from xml.etree import ElementTree
+from typing import Any
 
 from cropmap.errors import CropmapError
 from cropmap.scene import bands
@@ -23,6 +21,7 @@ _SENTINEL_2 = SENSORS["sentinel-2"]
 _SENTINEL_2_ORDER = ("b1", "b2", "b3", "b4", "b5", "b6", "b7", "b8", "b8a", "b9", "b10", "b11", "b12")
 _SAFE_IMAGE = re.compile(r".*IMG_DATA/.*_(B\d[\dA]|SCL)(_\d\dm)?\.(jp2|tiff?)")
 _LANDSAT_IMAGE = r"_(?:(SR_)?B(\d+)(?:_VCID_1)?|QA_PIXEL)\.tiff?"
+# Real metadata is far smaller, and an archive must not be able to fill the memory.
 _LARGEST_METADATA = 16 * 2**20
 
 
@@ -37,22 +36,25 @@ def folder_product(metadata: Path) -> list[Source]:
     folder = metadata.parent
     files = folder.glob("GRANULE/*/IMG_DATA/**/*") if SAFE_METADATA.fullmatch(metadata.name) else folder.iterdir()
     members = [file.relative_to(folder).as_posix() for file in files]
-    return _product(str(folder), folder.name, metadata.name, metadata.read_bytes(), members)
+    return _product(
+        str(folder), members, title=folder.name, metadata_name=metadata.name, metadata=metadata.read_bytes()
+    )
 
 
 def archive_products(path: Path) -> list[Source]:
     """Empty where the archive holds something else."""
+    import tarfile
+    import zipfile
+
     if RAW_RADAR.fullmatch(path.name):
         raise raw_radar_error(path.name)
     try:
         if path.suffix.lower() == ".zip":
             with zipfile.ZipFile(path) as zipped:
-                return _in_archive(
-                    f"/vsizip/{path}", zipped.namelist(), lambda n: zipped.open(n).read(_LARGEST_METADATA)
-                )
+                return _in_archive(f"/vsizip/{path}", zipped.namelist(), zipped.open)
         with tarfile.open(path) as tarred:
             names = [member.name for member in tarred if member.isfile()]
-            return _in_archive(f"/vsitar/{path}", names, lambda n: tarred.extractfile(n).read(_LARGEST_METADATA))  # type: ignore[union-attr]
+            return _in_archive(f"/vsitar/{path}", names, tarred.extractfile)
     except (zipfile.BadZipFile, tarfile.TarError, EOFError) as error:
         raise CropmapError(f"{path.name} is damaged or incomplete; download it again. ({error})") from error
 
@@ -61,22 +63,29 @@ def is_metadata(name: str) -> bool:
     return bool(SAFE_METADATA.fullmatch(name) or LANDSAT_METADATA.fullmatch(name)) and not name.startswith(".")
 
 
-def _in_archive(root: str, names: Sequence[str], read: Callable[[str], bytes]) -> list[Source]:
-    sources, paths = [], [PurePosixPath(name) for name in names]
+def _in_archive(root: str, names: Sequence[str], open_member: Callable[[str], Any]) -> list[Source]:
+    paths = [PurePosixPath(name) for name in names]
+    sources = []
     for name, path in zip(names, paths, strict=True):
         if is_metadata(path.name):
             members = [str(other.relative_to(path.parent)) for other in paths if other.is_relative_to(path.parent)]
             folder = "/".join([root, *path.parent.parts])
-            sources += _product(folder, PurePosixPath(root).name, path.name, read(name), members)
+            metadata = open_member(name).read(_LARGEST_METADATA)
+            sources += _product(
+                folder, members, title=PurePosixPath(root).name, metadata_name=path.name, metadata=metadata
+            )
     return sources
 
 
-def _product(folder: str, title: str, metadata_name: str, metadata: bytes, members: Sequence[str]) -> list[Source]:
+def _product(folder: str, members: Sequence[str], *, title: str, metadata_name: str, metadata: bytes) -> list[Source]:
+    """`members` are the paths of the product's files within `folder`."""
+    from xml.etree import ElementTree
+
     try:
         if landsat := LANDSAT_METADATA.fullmatch(metadata_name):
-            sources = _landsat(folder, landsat[1], metadata.decode("latin-1"), members)
+            sources = _landsat(folder, members, product=landsat[1], metadata=metadata.decode("latin-1"))
         else:
-            sources = _safe(folder, ElementTree.fromstring(metadata), members)
+            sources = _safe(folder, members, list(ElementTree.fromstring(metadata).iter()))
     except (ElementTree.ParseError, KeyError, ValueError, ZeroDivisionError) as error:
         raise CropmapError(
             f"{metadata_name} of {title} is damaged or incomplete; download it again. ({error})"
@@ -86,44 +95,74 @@ def _product(folder: str, title: str, metadata_name: str, metadata: bytes, membe
     return sources
 
 
-def _safe(folder: str, metadata: ElementTree.Element, members: Sequence[str]) -> list[Source]:
-    def values(ending: str) -> list[ElementTree.Element]:
-        return [element for element in metadata.iter() if element.tag.endswith(ending)]
-
-    texts = {element.tag: element.text or "" for element in metadata.iter()}
+def _safe(folder: str, members: Sequence[str], elements: Sequence[Any]) -> list[Source]:
+    """`elements` are all those of the product's XML metadata."""
+    texts = {element.tag: element.text or "" for element in elements}
     unit = float(texts.get("BOA_QUANTIFICATION_VALUE") or texts["QUANTIFICATION_VALUE"])
-    offsets = {_SENTINEL_2_ORDER[int(e.attrib["band_id"])]: float(e.text or 0) for e in values("_ADD_OFFSET")}
-    day, sources = date_in(texts["PRODUCT_START_TIME"]), []
+    offsets = {}
+    for element in elements:
+        if element.tag.endswith("_ADD_OFFSET"):
+            code = _SENTINEL_2_ORDER[int(element.attrib["band_id"])]
+            offsets[code] = float(element.text or 0)
+    day = date_in(texts["PRODUCT_START_TIME"])
+    sources = []
     for member in sorted(members):
-        if (found := _SAFE_IMAGE.fullmatch(member)) and not PurePosixPath(member).name.startswith("."):
-            code = bands.normalise(found[1]) or ""
-            reflectance = 1 / unit, offsets.get(code, 0) / unit
-            band = _SENTINEL_2.codes.get(code, code)
-            sources.append(Source(f"{folder}/{member}", "", band, day, _SENTINEL_2, reflectance, nodata=0))
-    return sources
-
-
-def _landsat(folder: str, product: str, metadata: str, members: Sequence[str]) -> list[Source]:
-    entries = dict(re.findall(r'(\w+) *= *"?([^"\r\n]*)', metadata))
-    sensor = SENSORS["landsat-oli" if entries["SPACECRAFT_ID"].strip()[-1] in "89" else "landsat-tm"]
-    codes = {} if entries.get("SENSOR_ID") == "MSS" else sensor.codes
-    day, sources = date_in(entries["DATE_ACQUIRED"]), []
-    for member in sorted(members):
-        if not (found := re.fullmatch(re.escape(product) + _LANDSAT_IMAGE, member, re.IGNORECASE)):
+        image = _SAFE_IMAGE.fullmatch(member)
+        if not image or PurePosixPath(member).name.startswith("."):
             continue
-        surface, number = found.groups()
-        band = codes.get(f"b{number}", f"b{number}") if number else "qapixel"
-        reflectance, note = None, None
-        if surface:
-            level_2 = SENSORS["landsat-oli-l2"]
-            reflectance = level_2.scale or 1, level_2.offset
-        elif f"REFLECTANCE_MULT_BAND_{number}" in entries:
-            sun = math.sin(math.radians(float(entries["SUN_ELEVATION"])))
-            gain, shift = (float(entries[f"REFLECTANCE_{part}_BAND_{number}"]) / sun for part in ("MULT", "ADD"))
-            reflectance = gain, shift
-        elif bands.wavelength(band):
-            note = f"{product} is used as digital numbers: its MTL file has no reflectance coefficients."
+        code = bands.normalise(image[1]) or ""
         sources.append(
-            Source(f"{folder}/{member}", "", band, day, sensor, reflectance, False, 0 if number else None, None, note)
+            Source(
+                f"{folder}/{member}",
+                band=_SENTINEL_2.codes.get(code, code),
+                day=day,
+                sensor=_SENTINEL_2,
+                reflectance=(1 / unit, offsets.get(code, 0) / unit),
+                nodata=0,
+            )
         )
     return sources
+
+
+def _landsat(folder: str, members: Sequence[str], product: str, metadata: str) -> list[Source]:
+    stated = dict(re.findall(r'(\w+) *= *"?([^"\r\n]*)', metadata))
+    mission = stated["SPACECRAFT_ID"].strip()[-1]
+    sensor = SENSORS["landsat-oli" if mission in "89" else "landsat-tm"]
+    codes = {} if stated.get("SENSOR_ID") == "MSS" else sensor.codes
+    day = date_in(stated["DATE_ACQUIRED"])
+    sources = []
+    for member in sorted(members):
+        image = re.fullmatch(re.escape(product) + _LANDSAT_IMAGE, member, re.IGNORECASE)
+        if not image:
+            continue
+        surface_prefix, number = image.groups()
+        band = codes.get(f"b{number}", f"b{number}") if number else "qapixel"
+        reflectance = _landsat_reflectance(stated, number, is_surface=bool(surface_prefix))
+        note = None
+        if not reflectance and bands.wavelength(band):
+            note = f"{product} is used as digital numbers: its MTL file has no reflectance coefficients."
+        sources.append(
+            Source(
+                f"{folder}/{member}",
+                band=band,
+                day=day,
+                sensor=sensor,
+                reflectance=reflectance,
+                nodata=0 if number else None,
+                note=note,
+            )
+        )
+    return sources
+
+
+def _landsat_reflectance(stated: dict[str, str], number: str | None, is_surface: bool) -> tuple[float, float] | None:
+    """A band's scale and offset: fixed at the surface, and corrected for the sun's height at the top of the air."""
+    if is_surface:
+        level_2 = SENSORS["landsat-oli-l2"]
+        return level_2.scale or 1, level_2.offset
+    if f"REFLECTANCE_MULT_BAND_{number}" not in stated:
+        return None
+    sun = math.sin(math.radians(float(stated["SUN_ELEVATION"])))
+    gain = float(stated[f"REFLECTANCE_MULT_BAND_{number}"])
+    shift = float(stated[f"REFLECTANCE_ADD_BAND_{number}"])
+    return gain / sun, shift / sun

@@ -1,10 +1,10 @@
 """One raster file: thread-safe reading, and what its header says about bands and missing data."""
 
 import os
-import queue
-import warnings
+import threading
+import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -13,33 +13,48 @@ from typing import Any
 import numpy as np
 import rasterio
 from rasterio.enums import ColorInterp, MaskFlags
-from rasterio.errors import NotGeoreferencedWarning, RasterioError
-from rasterio.io import MemoryFile
+from rasterio.errors import RasterioError
 
 from cropmap.arrays import Array
 from cropmap.errors import CropmapError
 from cropmap.scene import bands
+from cropmap.scene.environment import quiet_about_georeferencing, retrying_downloads
 from cropmap.scene.grid import Grid, Window
+from cropmap.scene.in_memory import as_memory_file, is_array
 from cropmap.scene.source import Source
+from cropmap.scene.zooming import from_overviews
+
+CLOSED = "This scene has been closed, so it cannot be read. Open its images again."
+# Fill values such as -9999 and -3.4e38 often lose their tag on export, so values beyond these count as missing.
+LOWEST_MEASUREMENT = -9998.0
+_HIGHEST_MEASUREMENT = 1e30
 
 _PROBE_SIDE = 384
 # Where there are many files, each one's probe must be small.
 _SMALL_PROBE_SIDE = 96
-LOWEST_MEASUREMENT = -9998.0
-_HIGHEST_MEASUREMENT = 1e30
+# Without overviews, thinning a larger raster would take too long, so its probe is a lattice of small windows.
+_MOST_PIXELS_THINNED = 4_000_000
+_PROBE_WINDOWS_ACROSS = 6
+_PROBE_WINDOW = Window(0, 0, 64, 64)
+
+
+def is_virtual(path: str) -> bool:
+    """Whether this is a URL or one of GDAL's virtual paths, rather than a file on disk."""
+    return "://" in path or path.startswith("/vsi")
 
 
 def open_dataset(path: str) -> rasterio.DatasetReader:
-    if "://" not in path and not path.startswith("/vsi") and not Path(path).exists():
+    if not is_virtual(path) and not Path(path).exists():
         raise CropmapError(f"The file {path} does not exist. Check its name and folder.")
     try:
-        return rasterio.open(path)
+        with quiet_about_georeferencing():
+            return rasterio.open(path)
     except RasterioError as error:
         raise CropmapError(f"{path} cannot be read as a raster; it may be damaged or incomplete. ({error})") from error
 
 
 def open_image(path: str) -> rasterio.DatasetReader:
-    """The numbers in a picture with a palette mean nothing but their colours."""
+    """As `open_dataset`, but a picture with a palette gives its colours, because its numbers mean nothing."""
     dataset = open_dataset(path)
     if dataset.driver not in ("PNG", "BMP", "GIF") or dataset.colorinterp[0] != ColorInterp.palette:
         return dataset
@@ -50,56 +65,43 @@ def open_image(path: str) -> rasterio.DatasetReader:
 def is_missing(stored: Array, nodata: float | None) -> Array:
     missing = np.zeros(stored.shape, bool) if nodata is None else stored == stored.dtype.type(nodata)
     if stored.dtype.kind != "u":
-        # Fill values such as -9999 and -3.4e38 often lose their tag on export.
         missing |= ~((stored > LOWEST_MEASUREMENT) & (stored < _HIGHEST_MEASUREMENT))
     return missing
 
 
-def quiet_about_georeferencing() -> AbstractContextManager[object]:
-    """Enter it once for all threads, because Python's warning filters are not thread-safe."""
-    return warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning)
-
-
 class Raster:
+    """A file, an open data set or an array, which any thread may read."""
+
     def __init__(self, source: Source, keep_open: bool = True) -> None:
-        self.source, image = source, source.image
-        self._keep_open = True
-        self._owned: list[Any] = []
-        self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        if isinstance(image, str | os.PathLike):
-            self.path, self._keep_open = os.fspath(image), keep_open
-            dataset = self._open()
-        elif hasattr(image, "dims"):
-            self._owned.append(_in_memory(image))
-            self.path = self._owned[0].name
-            dataset = self._open()
+        self.source = source
+        self._start_without_handles()
+        image = source.image
+        is_path = isinstance(image, str | os.PathLike)
+        self._keep_open = keep_open or not is_path
+        if is_path:
+            self.path = os.fspath(image)
+        elif is_array(image):
+            memory_file = as_memory_file(source)
+            self._to_close.append(memory_file)
+            self.path = memory_file.name
         elif not getattr(image, "closed", True):
-            self.path, dataset = image.name, image
+            self.path = image.name
         else:
-            raise CropmapError(f"An image must be a path, an open rasterio data set or an xarray array, not {image!r}.")
-        self.name = source.name or Path(self.path).name
-        if not dataset.count or dataset.dtypes[0].startswith("complex"):
-            raise CropmapError(f"{self.name} holds no plain image bands. Export the bands you need as a GeoTIFF.")
-        if dataset.gcps[0] and dataset.transform.is_identity:
             raise CropmapError(
-                f"{self.name} has only control points, not a map grid. Orthorectify or terrain-correct it first."
+                f"An image must be a path, an open rasterio data set, or an xarray or NumPy array, not {image!r}."
             )
-        self.grid = Grid(dataset.crs or None, dataset.transform, dataset.height, dataset.width)
-        self.dtype = np.result_type(*dataset.dtypes)
-        self.count: int = dataset.count
-        self.scales, self.offsets = dataset.scales, dataset.offsets
-        self.colours = dataset.colorinterp
-        self.credit: str | None = dataset.tags().get("TIFFTAG_COPYRIGHT")
-        self.descriptions = [text or "" for text in dataset.descriptions]
-        self.stated_sensor: str | None = dataset.tags().get("SENSOR")
-        self.labels = [_label(dataset, index) for index in dataset.indexes]
-        self.nodata = [value if self._can_hold(value) else source.nodata for value in dataset.nodatavals]
-        self._has_mask = dataset.mask_flag_enums[0] == [MaskFlags.per_dataset]
-        self._has_overviews = bool(dataset.overviews(1))
-        self.in_strips = dataset.block_shapes[0][1] == dataset.width
+        self.name = source.name or Path(self.path).name
+        self._address = self.path
+        is_callers = not (is_path or is_array(image))
+        with self._settings():
+            dataset = image if is_callers else self._open()
+            self._read_header(dataset)
+        if not is_virtual(self.path):
+            # More handles are opened later, when the working folder may be another.
+            self._address = str(Path(self.path).absolute())
         # Tiles side by side need the same strips: one handle decodes them once, where several would each do it.
-        self._one_handle = self._keep_open and (self.in_strips or not self._owned)
-        self._release(dataset)
+        self._one_handle = self._keep_open and (self.in_strips or is_callers)
+        self._put_away(dataset)
 
     def __getstate__(self) -> dict[str, Any]:
         """A cluster's workers open the file themselves."""
@@ -107,22 +109,26 @@ class Raster:
             raise CropmapError(
                 f"{self.name} lies in this process's memory, where no worker can read it. Save it as a file."
             )
-        path = str(Path(self.path).resolve()) if Path(self.path).exists() else self.path
-        own: dict[str, Any] = {
+        path = str(Path(self._address).resolve()) if Path(self._address).exists() else self.path
+        state = {name: value for name, value in vars(self).items() if name not in ("_idle", "_to_close", "_handles")}
+        return state | {
             "path": path,
+            "_address": path,
             "source": replace(self.source, image=path),
-            "_owned": [],
-            "_idle": None,
             "_one_handle": False,
         }
-        return vars(self) | own
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _idle=queue.SimpleQueue())
+        vars(self).update(state)
+        self._start_without_handles()
 
     def close(self) -> None:
-        while self._owned:
-            self._owned.pop().close()
+        """Waits for the reads that are under way, because closing a handle in use would crash GDAL."""
+        with self._handles:
+            self._closed = True
+            self._handles.notify_all()
+            self._handles.wait_for(lambda: not self._readers)
+            _close_all(self._to_close)
 
     @cached_property
     def alpha(self) -> int | None:
@@ -132,13 +138,15 @@ class Raster:
             return self.labels.index(bands.ALPHA)
         if last == 0 or self.labels[last]:
             return None
-        values = self._probe_of([last])
+        values = self._probe_stored(last)
         values = values[values > 0]
         tagged = self.colours[last] == ColorInterp.alpha
         if not values.size:
             return last if tagged else None
-        opaque = np.mean(values == values.max())
-        return last if (opaque > 0.5 if tagged else opaque > 0.95 and values.max() in (1, 255, 65535)) else None
+        opaque_share = np.mean(values == values.max())
+        if tagged:
+            return last if opaque_share > 0.5 else None
+        return last if opaque_share > 0.95 and values.max() in (1, 255, 65535) else None
 
     @property
     def data_bands(self) -> list[int]:
@@ -176,6 +184,12 @@ class Raster:
             np.copyto(values, np.nan, where=mask == 0)
         return values
 
+    def read_cells(self, cells: Window, step: int, indexes: Sequence[int]) -> Array:
+        """As `read`, for a window of the grid after that is zoomed out by `step`."""
+        return from_overviews(
+            lambda window, shape: self.read(window, indexes, shape), self.grid, cells, step, layers=len(indexes)
+        )
+
     @cached_property
     def probe(self) -> Array:
         """A spread of stored values, (all bands, pixels), NaN where missing: cheap at any raster size."""
@@ -190,11 +204,35 @@ class Raster:
 
     def probed(self, index: int) -> Array:
         """One band of the probe, where it has data."""
-        return self.probe[index][np.isfinite(self.probe[index])]
+        values = self.probe[index]
+        return values[np.isfinite(values)]
 
-    def _probe_of(self, indexes: list[int]) -> Array:
+    def _read_header(self, dataset: Any) -> None:
+        if not dataset.count or dataset.dtypes[0].startswith("complex"):
+            raise CropmapError(f"{self.name} holds no plain image bands. Export the bands you need as a GeoTIFF.")
+        if dataset.gcps[0] and dataset.transform.is_identity:
+            raise CropmapError(
+                f"{self.name} has only control points, not a map grid. Orthorectify or terrain-correct it first."
+            )
+        self.grid = Grid(dataset.crs or None, dataset.transform, dataset.height, dataset.width)
+        self.dtype = np.result_type(*dataset.dtypes)
+        self.count: int = dataset.count
+        self.scales = dataset.scales
+        self.offsets = dataset.offsets
+        self.colours = dataset.colorinterp
+        self.credit: str | None = dataset.tags().get("TIFFTAG_COPYRIGHT")
+        self.descriptions = [text or "" for text in dataset.descriptions]
+        self.stated_sensor: str | None = dataset.tags().get("SENSOR")
+        self.labels = [_label(dataset, index) for index in dataset.indexes]
+        self.nodata = [value if self._can_hold(value) else self.source.nodata for value in dataset.nodatavals]
+        self.in_strips = dataset.block_shapes[0][1] == dataset.width
+        self._has_mask = dataset.mask_flag_enums[0] == [MaskFlags.per_dataset]
+        self._has_overviews = bool(dataset.overviews(1))
+
+    def _probe_stored(self, index: int) -> Array:
+        """A spread of one band's stored values, before anything is known about missing data."""
         for reads in self._probe_plans():
-            values = np.concatenate([self._read_stored(window, indexes, shape).ravel() for window, shape in reads])
+            values = np.concatenate([self._read_stored(window, [index], shape).ravel() for window, shape in reads])
             if (values > 0).any():
                 break
         return values
@@ -202,11 +240,13 @@ class Raster:
     def _probe_plans(self) -> Iterator[list[tuple[Window, tuple[int, int] | None]]]:
         """Scattered windows first; the whole raster, thinned, where that is cheap or the windows found nothing."""
         whole = self.grid.window
-        if not self._has_overviews and whole.size > 4_000_000:
-            tops, lefts = ([step * length // 12 for step in range(1, 12, 2)] for length in whole.shape)
-            yield [(Window(0, 0, 64, 64).shifted(top, left).overlap(whole), None) for top in tops for left in lefts]
+        if not self._has_overviews and whole.size > _MOST_PIXELS_THINNED:
+            tops = _spread_over(self.grid.height)
+            lefts = _spread_over(self.grid.width)
+            yield [(_PROBE_WINDOW.shifted(top, left).overlap(whole), None) for top in tops for left in lefts]
         side = _PROBE_SIDE if self._keep_open else _SMALL_PROBE_SIDE
-        yield [(whole, (min(self.grid.height, side), min(self.grid.width, side)))]
+        shape = min(self.grid.height, side), min(self.grid.width, side)
+        yield [(whole, shape)]
 
     def _read_stored(self, window: Window, indexes: list[int], shape: tuple[int, int] | None) -> Array:
         with self._dataset() as dataset:
@@ -217,60 +257,79 @@ class Raster:
             )
 
     def _can_hold(self, value: float | None) -> bool:
-        if value is None or self.dtype.kind == "f":
-            return value is not None
-        return np.iinfo(self.dtype).min <= value <= np.iinfo(self.dtype).max
+        if value is None:
+            return False
+        return self.dtype.kind == "f" or np.iinfo(self.dtype).min <= value <= np.iinfo(self.dtype).max
+
+    def _start_without_handles(self) -> None:
+        self._handles = threading.Condition()
+        self._idle: list[Any] = []
+        self._to_close: list[Any] = []
+        self._readers = 0
+        self._closed = False
+        # At exit another thread may still be reading, and the system closes the files anyway.
+        weakref.finalize(self, _close_all, self._to_close).atexit = False
+
+    def _settings(self) -> AbstractContextManager[object]:
+        may_be_remote = is_virtual(self.path) or self.path.lower().endswith(".vrt")
+        return retrying_downloads() if may_be_remote else nullcontext()
 
     def _open(self) -> Any:
-        dataset = open_image(self.path)
+        dataset = open_image(self._address)
         if self._keep_open:
-            self._owned.append(dataset)
+            self._to_close.append(dataset)
         return dataset
 
-    def _release(self, dataset: Any) -> None:
+    def _put_away(self, dataset: Any) -> None:
         if self._keep_open:
-            self._idle.put(dataset)
+            self._idle.append(dataset)
         else:
             dataset.close()
 
     @contextmanager
     def _dataset(self) -> Iterator[Any]:
         """Borrow a handle: GDAL allows each to serve one thread at a time."""
+        with self._handles:
+            self._handles.wait_for(lambda: self._closed or self._idle or not self._one_handle)
+            if self._closed:
+                raise CropmapError(CLOSED)
+            dataset = self._idle.pop(0) if self._idle else None
+            self._readers += 1
         try:
-            dataset = self._idle.get(block=self._one_handle)
-        except queue.Empty:
-            dataset = self._open()
-        try:
-            yield dataset
+            with self._settings():
+                if dataset is None:
+                    dataset = self._open()
+                if dataset.closed:
+                    raise CropmapError(f"The data set {self.name} has been closed. Keep it open, or give its path.")
+                yield dataset
         except RasterioError as error:
             raise CropmapError(
                 f"{self.name} is damaged or incomplete; copy or export it again. ({error.__cause__ or error})"
             ) from error
         finally:
-            self._release(dataset)
+            with self._handles:
+                if dataset is not None:
+                    self._put_away(dataset)
+                self._readers -= 1
+                self._handles.notify_all()
+
+
+def _close_all(handles: list[Any]) -> None:
+    while handles:
+        handles.pop().close()
+
+
+def _spread_over(length: int) -> list[int]:
+    """The middles of equal parts of this length."""
+    halves = 2 * _PROBE_WINDOWS_ACROSS
+    return [half * length // halves for half in range(1, halves, 2)]
 
 
 def _label(dataset: Any, index: int) -> str | None:
+    """The standard name of a band, from its description or its wavelength."""
     if name := bands.normalise(dataset.descriptions[index - 1] or ""):
         return name
     tags = dataset.tags(index)
     if "wavelength" in tags and "wavelength_units" in tags:
         return bands.normalise(f"{tags['wavelength']} {tags['wavelength_units']}")
     return None
-
-
-def _in_memory(array: Any) -> MemoryFile:
-    """An xarray array or data set as a GeoTIFF in memory, so that it is read like any file."""
-    import rioxarray  # noqa: F401 (registers the .rio accessor)
-
-    if hasattr(array, "data_vars"):
-        array = array.to_array("band")
-    if array.ndim not in (2, 3):
-        raise CropmapError(f"An xarray image needs dimensions (band, y, x), but this one has {array.dims}.")
-    array = array.transpose(..., array.rio.y_dim, array.rio.x_dim)
-    names = array[array.dims[0]].values.tolist()
-    if all(isinstance(name, str) for name in names):
-        array = array.assign_attrs(long_name=tuple(names))
-    file = MemoryFile(filename="array.tif")
-    array.rio.to_raster(file.name, driver="GTiff", photometric="minisblack", tiled=True)
-    return file

@@ -10,6 +10,8 @@ from cropmap.errors import CropmapError, listing
 
 @dataclass(frozen=True)
 class Sensor:
+    """What is known about the files of one camera, satellite or program."""
+
     name: str
     stacks: tuple[str, ...]
     """The usual band orders of an unnamed stack, one for each band count."""
@@ -18,9 +20,15 @@ class Sensor:
     """Integer values times this, plus `offset`, are reflectance."""
     offset: float = 0.0
     file_name: str | None = None
+    """A pattern that only the names of its files match."""
 
     def stack_of(self, count: int) -> list[str] | None:
-        return next((stack.split() for stack in self.stacks if len(stack.split()) == count), None)
+        """The bands of a stack with this many, in order."""
+        for stack in self.stacks:
+            names = stack.split()
+            if len(names) == count:
+                return names
+        return None
 
 
 def _numbered(names: str) -> dict[str, str]:
@@ -48,8 +56,8 @@ SENSORS = {
             scale=1e-4,
             file_name=r"(^|_)T\d\d[A-Z]{3}(_|$)|^S2[A-D]?[_-]|HLS\.S30|(?i:sentinel.?2)",
         ),
-        Sensor("landsat-tm-l2", _TM_STACKS, _TM, 2.75e-5, -0.2, r"^L[TE]0[457]_L2S[PR]_"),
-        Sensor("landsat-oli-l2", _OLI_STACKS, _OLI, 2.75e-5, -0.2, r"^L[CO]0[89]_L2S[PR]_"),
+        Sensor("landsat-tm-l2", _TM_STACKS, _TM, scale=2.75e-5, offset=-0.2, file_name=r"^L[TE]0[457]_L2S[PR]_"),
+        Sensor("landsat-oli-l2", _OLI_STACKS, _OLI, scale=2.75e-5, offset=-0.2, file_name=r"^L[CO]0[89]_L2S[PR]_"),
         Sensor("landsat-tm", _TM_STACKS, _TM, file_name=r"^L[TE]0?[457]"),
         Sensor("landsat-oli", _OLI_STACKS, _OLI, file_name=r"^L[CO]0?[89]|HLS\.L30"),
         Sensor("metashape", ("green red rededge nir", "blue green red rededge nir"), scale=1 / 32768),
@@ -78,19 +86,22 @@ def sensor_named(name: str) -> Sensor:
     by_spelling |= {alias: SENSORS[key] for alias, key in _ALIASES.items()}
     if sensor := by_spelling.get(re.sub(r"[\W_]", "", name.casefold())):
         return sensor
-    raise CropmapError(f"There is no sensor preset '{name}'. Choose from {listing(SENSORS, 99)}, or use --bands.")
+    raise CropmapError(f"There is no sensor preset '{name}'. Choose from {listing(SENSORS, 99)}, or use `bands=`.")
 
 
 def recognise(
     descriptions: Collection[str], path: PurePath, codes: Collection[str], all_bands: Collection[str]
 ) -> Sensor | None:
     """The satellite that a file's name, its folders' or the band numbers around it point to beyond doubt."""
-    surface = any(text.upper().startswith("SR_B") for text in descriptions)
-    for name in [path.stem, *(folder.name for folder in path.parents[:2] if codes)]:
+    is_surface_reflectance = any(text.upper().startswith("SR_B") for text in descriptions)
+    names = [path.stem]
+    if codes:
+        names += [folder.name for folder in path.parents[:2]]
+    for name in names:
         for sensor in SENSORS.values():
             if sensor.file_name and re.search(sensor.file_name, name):
-                return SENSORS.get(f"{sensor.name}-l2", sensor) if surface else sensor
-    if surface and {"SR_B6", "ST_B6"} & set(descriptions):
+                return SENSORS.get(f"{sensor.name}-l2", sensor) if is_surface_reflectance else sensor
+    if is_surface_reflectance and {"SR_B6", "ST_B6"} & set(descriptions):
         return SENSORS["landsat-oli-l2" if "SR_B6" in descriptions else "landsat-tm-l2"]
     # Of the common sensors only Sentinel-2 has these.
     return SENSORS["sentinel-2"] if codes and {"b8a", "scl", "qa60"} & set(all_bands) else None

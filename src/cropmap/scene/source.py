@@ -4,9 +4,12 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Any
 
+import numpy as np
+
+from cropmap.scene.grid import Grid
 from cropmap.scene.sensors import Sensor
 
-# A path, an open rasterio data set or an xarray array.
+# A path, an open rasterio data set, or an xarray or NumPy array.
 Image = Any
 
 
@@ -25,3 +28,14 @@ class Source:
     nodata: float | None = None
     orbit: str | None = None
     note: str | None = None
+    grid: Grid | None = None
+    """Where a NumPy image lies. Other images know that themselves."""
+
+    @property
+    def path(self) -> str | None:
+        """None for an image that is already open or in memory."""
+        return self.image if isinstance(self.image, str) else None
+
+    @property
+    def is_numpy(self) -> bool:
+        return isinstance(self.image, np.ndarray)

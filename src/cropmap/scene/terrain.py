@@ -24,10 +24,12 @@ class GradientPiece(Piece):
         heights = self._elevation.read(self.grid[window.padded(1)], [ELEVATION])
         assert heights is not None
         across, down = self.grid.row_pixel_sizes(np.arange(window.top, window.bottom))
-        slopes = _difference(heights[0, 1:-1]) / across[:, None], _difference(heights[0, :, 1:-1].T).T / down[:, None]
+        along_rows = _difference(heights[0, 1:-1]) / across[:, None]
+        along_columns = _difference(heights[0, :, 1:-1].T).T / down[:, None]
         # The directions in which columns and rows count, on the map.
         axes = np.array(self.grid.transform.column_vectors[:2])
-        gradients = np.tensordot(np.linalg.inv(axes / np.linalg.norm(axes, axis=1, keepdims=True)), slopes, 1)
+        directions = axes / np.linalg.norm(axes, axis=1, keepdims=True)
+        gradients = np.tensordot(np.linalg.inv(directions), (along_rows, along_columns), 1)
         return gradients[[GRADIENTS.index(name) for name in names]].astype(np.float32)
 
 
@@ -35,5 +37,7 @@ def _difference(heights: Array) -> Array:
     """Central along the rows, and one-sided beside an edge or a void."""
     steps = np.diff(heights)
     before, after = steps[:, :-1], steps[:, 1:]
-    mean = np.nan_to_num((np.where(np.isnan(before), after, before) + np.where(np.isnan(after), before, after)) / 2)
+    known_before = np.where(np.isnan(before), after, before)
+    known_after = np.where(np.isnan(after), before, after)
+    mean = np.nan_to_num((known_before + known_after) / 2)
     return np.where(np.isnan(heights[:, 1:-1]), np.nan, mean)

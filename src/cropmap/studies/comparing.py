@@ -16,6 +16,7 @@ from cropmap.validation.metrics import Validation, confusion, macro_f1, macro_pr
 
 FIGURES = ("macro_f1", "overall_accuracy", "balanced_accuracy", "kappa", "macro_precision", "mean_one_vs_rest_accuracy")
 _SIGNIFICANT = 0.05
+_TOP_FEATURES = 20
 
 
 @dataclass(frozen=True)
@@ -37,80 +38,106 @@ class VariantResult:
         return float(np.mean(self.figures[figure]))
 
     def spread(self, figure: str) -> float | None:
-        return float(np.std(own, ddof=1)) if len(own := self.figures[figure]) > 1 else None
+        by_seed = self.figures[figure]
+        return float(np.std(by_seed, ddof=1)) if len(by_seed) > 1 else None
 
     @property
     def verdict(self) -> str:
-        return "best" if self.p_value is None else "worse" if self.p_value < _SIGNIFICANT else "within noise"
+        if self.p_value is None:
+            return "best"
+        return "worse" if self.p_value < _SIGNIFICANT else "within noise"
+
+    @property
+    def top_features(self) -> list[str]:
+        return sorted(self.importance, key=lambda name: -self.importance[name])[:_TOP_FEATURES]
 
 
 def compare(plans: Sequence[Plan], runs: Sequence[Sequence[Run]]) -> list[VariantResult]:
-    """For the plans of one kind of split, in their order."""
-    results = [_summary(plan, own) for plan, own in zip(plans, runs, strict=True)]
+    """For each plan's runs. The plans of each kind of split are compared with each other, and come together."""
+    results = []
+    for kind in dict.fromkeys(plan.split for plan in plans):
+        numbers = [number for number, plan in enumerate(plans) if plan.split == kind]
+        results += _compare_on_one_split([plans[number] for number in numbers], [runs[number] for number in numbers])
+    return results
+
+
+def _compare_on_one_split(plans: Sequence[Plan], runs: Sequence[Sequence[Run]]) -> list[VariantResult]:
+    results = [_summary(plan, of_plan) for plan, of_plan in zip(plans, runs, strict=True)]
     best = max(range(len(results)), key=lambda number: results[number].mean("macro_f1"))
-    alone = {n: _paired_test(plans[best], runs[best], plans[n], runs[n]) for n in range(len(results)) if n != best}
+    others = [number for number in range(len(results)) if number != best]
+    uncorrected = {other: _paired_test(plans[best], runs[best], plans[other], runs[other]) for other in others}
     # Holm's correction: among many variants, some gap is always large by chance.
-    floor = 0.0
-    for rank, number in enumerate(sorted(alone, key=alone.__getitem__)):
-        floor = min(max(floor, (len(alone) - rank) * alone[number]), 1)
-        results[number] = replace(results[number], p_value=floor)
+    p_value = 0.0
+    for rank, other in enumerate(sorted(others, key=uncorrected.__getitem__)):
+        p_value = min(max(p_value, (len(others) - rank) * uncorrected[other]), 1)
+        results[other] = replace(results[other], p_value=p_value)
     return results
 
 
 def _summary(plan: Plan, runs: Sequence[Run]) -> VariantResult:
-    tested, names = plan.trial.samples[plan.trial.tested(plan.tested_folds)[0]], plan.trial.names
-    matrices = [confusion(tested.classes, np.array(run.mapped), tested.weights, len(names)) for run in runs]
-    how, count = Validation(method="none", description=""), len(names)
-    found = [summarise(matrix, names, [None] * count, [0] * count, how) for matrix in matrices]
-    rows = [
-        dict(own) | {"macro_precision": macro_precision(matrix)} for own, matrix in zip(found, matrices, strict=True)
-    ]
-    scores = [[accuracy.classes[n].f1 for accuracy in found] for n in range(count)]
+    tested = plan.dataset.samples[plan.tested_rows]
+    names = plan.dataset.class_names
+    unstated = Validation(method="none", description="")
+    figures_by_seed = []
+    f1_by_seed = []
+    for run in runs:
+        matrix = confusion(tested.classes, np.array(run.mapped), tested.weights, len(names))
+        accuracy = summarise(matrix, names, [None] * len(names), [0] * len(names), unstated)
+        figures_by_seed.append(dict(accuracy) | {"macro_precision": macro_precision(matrix)})
+        f1_by_seed.append([measured.f1 for measured in accuracy.classes])
+    class_f1 = {
+        name: None if None in scores else float(np.mean(scores))
+        for name, scores in zip(names, zip(*f1_by_seed, strict=True), strict=True)
+    }
+    parameters, operations = plan.size or (None, None)
     return VariantResult(
-        plan.name,
-        plan.split,
-        {figure: tuple(row[figure] or 0.0 for row in rows) for figure in FIGURES},
-        {name: None if None in own else float(np.mean(np.array(own))) for name, own in zip(names, scores, strict=True)},
-        float(np.mean([run.seconds for run in runs])),
-        plan.size[0] if plan.size else None,
-        plan.size[1] if plan.size else None,
-        {name: float(np.mean([run.importance.get(name, 0) for run in runs])) for name in runs[0].importance},
+        name=plan.name,
+        split=plan.split,
+        figures={figure: tuple(of_seed[figure] or 0.0 for of_seed in figures_by_seed) for figure in FIGURES},
+        class_f1=class_f1,
+        seconds=float(np.mean([run.seconds for run in runs])),
+        parameters=parameters,
+        operations=operations,
+        importance={name: float(np.mean([run.importance.get(name, 0) for run in runs])) for name in runs[0].importance},
     )
 
 
 def _paired_test(best: Plan, best_runs: Sequence[Run], other: Plan, other_runs: Sequence[Run]) -> float:
-    first, second = (plan.trial.tested(plan.tested_folds)[0] for plan in (best, other))
-    rows, *places = np.intersect1d(first, second, return_indices=True)
-    tested = best.trial.samples[rows]
-    answers = [
-        np.array([run.mapped for run in runs])[:, own]
-        for runs, own in zip((best_runs, other_runs), places, strict=True)
-    ]
-    return paired_p_value(tested.classes, tested.weights, best.trial.groups[rows], answers, len(best.trial.trained))
+    """On the samples that both were tested on."""
+    rows, in_best, in_other = np.intersect1d(best.tested_rows, other.tested_rows, return_indices=True)
+    dataset = best.dataset
+    tested = dataset.samples[rows]
+    best_answers = np.array([run.mapped for run in best_runs])[:, in_best]
+    other_answers = np.array([run.mapped for run in other_runs])[:, in_other]
+    answers = [best_answers, other_answers]
+    return paired_p_value(tested.classes, tested.weights, dataset.groups[rows], answers, len(dataset.trained))
 
 
 def paired_p_value(reference: Array, weights: Array, groups: Array, answers: Sequence[Array], classes: int) -> float:
     """For the gap in macro F1 between two (seeds, samples) answers. Both the groups and the seeds are chance."""
 
-    by_seed = [[macro_f1(confusion(reference, own, weights, classes)) or 0 for own in seeds] for seeds in answers]
-    # The same groups are drawn for both, so what makes a field hard for everyone cancels out.
-    first, second = (
-        np.mean(
-            [
-                resampled_figures(resampled_margins(reference, own, weights, groups, classes))["macro_f1"]
-                for own in seeds
-            ],
-            axis=0,
-        )
-        for seeds in answers
-    )
-    parts = [(float(np.var(first - second)), len(np.unique(groups)) - len(np.unique(reference)))]
-    parts += [(float(np.var(own, ddof=1)) / len(own), len(own) - 1) for own in by_seed if len(own) > 1]
-    variance, gap = sum(own for own, _ in parts), abs(np.mean(by_seed[0]) - np.mean(by_seed[1]))
-    if not gap or parts[0][1] < 1:
+    def scores(by_seed: Array) -> list[float]:
+        return [macro_f1(confusion(reference, mapped, weights, classes)) or 0 for mapped in by_seed]
+
+    def resampled_scores(by_seed: Array) -> Array:
+        margins = [resampled_margins(reference, mapped, weights, groups, classes) for mapped in by_seed]
+        return np.mean([resampled_figures(of_seed)["macro_f1"] for of_seed in margins], axis=0)
+
+    first, second = answers
+    gap = abs(np.mean(scores(first)) - np.mean(scores(second)))
+    group_freedom = len(np.unique(groups)) - len(np.unique(reference))
+    if not gap or group_freedom < 1:
         return 1.0
+    # The same groups are drawn for both, so what makes a field hard for everyone cancels out.
+    variances = [float(np.var(resampled_scores(first) - resampled_scores(second)))]
+    freedoms = [group_freedom]
+    for by_seed in answers:
+        if len(by_seed) > 1:
+            variances.append(float(np.var(scores(by_seed), ddof=1)) / len(by_seed))
+            freedoms.append(len(by_seed) - 1)
+    variance = sum(variances)
     if not variance:
         return 0.0
     # Welch and Satterthwaite: two seeds say little about their own spread.
-    freedom = variance**2 / sum(own**2 / count for own, count in parts)
+    freedom = variance**2 / (np.square(variances) / freedoms).sum()
     return float(2 * scipy.special.stdtr(freedom, -gap / math.sqrt(variance)))

@@ -5,23 +5,24 @@ import logging
 import time
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
-from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
 
 import numpy as np
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from cropmap.arrays import Array
 from cropmap.errors import CropmapError, counted
-from cropmap.learners.base import Workplace
-from cropmap.mapping.cross_validation import Outcome, cross_validate
-from cropmap.mapping.finish import FinishedMapper
-from cropmap.mapping.mappers import LatticeMapper, Mapper, most_probable
+from cropmap.model.blend import Blend
+from cropmap.model.finish import FinishedMapper
 from cropmap.scene.grid import Window
 from cropmap.studies.planning import Plan
 from cropmap.tiles.runner import Runner
+from cropmap.training.cross_validation import cross_validate
+from cropmap.training.member_fits import fit_members
+from cropmap.units.mapper import Mapper
+from cropmap.units.pixel_mapper import LatticeMapper
+from cropmap.units.probabilities import NO_CLASS, most_probable
 from cropmap.validation.curves import Curve
+from cropmap.validation.proportions import Proportions
 
 _PATCHES_ACROSS_THE_EXCERPT = 24
 _log = logging.getLogger("cropmap")
@@ -39,108 +40,95 @@ class Run(BaseModel):
     failure: str = ""
 
 
-@dataclass(frozen=True)
-class Bench:
-    seeds: Sequence[int]
-    workplace: Workplace
-    excerpt: Window | None
-    kept: Path
-    inputs: str
-    """Changes whenever the images, labels or split do."""
+def run_plans(
+    plans: Sequence[Plan], seeds: Sequence[int], excerpt: Window | None, inputs: str, runner: Runner
+) -> list[list[Run]]:
+    """For each plan, its runs by seed. `inputs` changes whenever the images, labels or split do."""
 
+    def run(job: tuple[int, int]) -> Run:
+        number, seed = job
+        is_pictured = seed == seeds[0] and plans[number].split == plans[0].split
+        return _attempt(plans[number], seed, excerpt if is_pictured else None, runner.for_one_job())
 
-def run_plans(plans: Sequence[Plan], bench: Bench, runner: Runner) -> list[list[Run]]:
-    """For each plan, its runs by seed."""
-    jobs = [(number, seed) for seed in bench.seeds for number in range(len(plans))]
-    paths = {job: _path(plans[job[0]], job[1], bench) for job in jobs}
-    runs = {job: run for job in jobs if (run := _load(paths[job]))}
+    journal = runner.journal
+    assert journal
+    jobs = [(number, seed) for seed in seeds for number in range(len(plans))]
+    keys = {(number, seed): _key(plans[number], seed, seed == seeds[0], inputs) for number, seed in jobs}
+    records = {job: journal.recall(keys[job]) for job in jobs}
+    runs = {job: Run.model_validate_json(record) for job, record in records.items() if record}
     left = [job for job in jobs if job not in runs]
-    clock = _Clock([plans[number].seconds for number, _ in left], runner.slots)
+    guesses = [plans[number].seconds for number, _ in left]
     resumed = f", after {len(runs)} that an earlier start finished" if runs else ""
-    _log.info(f"{counted(len(left), 'run')} to do{resumed}: roughly {clock.left(0)}.")
-    results = runner.anywhere("Running variants", partial(_run, plans, bench, runner), left)
-    for done, (job, run) in enumerate(zip(left, results, strict=True), 1):
-        runs[job] = run
-        if not run.failure:
-            bench.kept.mkdir(parents=True, exist_ok=True)
-            paths[job].write_text(run.model_dump_json(), "utf-8")
+    _log.info(f"{counted(len(left), 'run')} to do{resumed}: roughly {_duration(sum(guesses) / runner.slots)}.")
+    started = time.monotonic()
+    for done, (job, result) in enumerate(zip(left, runner.anywhere("Running variants", run, left), strict=True), 1):
+        runs[job] = result
+        if not result.failure:
+            journal.keep(keys[job], result.model_dump_json().encode())
         if done in (runner.slots, len(plans)) and done < len(left):
-            _log.info(f"{done} of {len(left)} done: about {clock.left(done)} left.")
-    return [[runs[number, seed] for seed in bench.seeds] for number in range(len(plans))]
+            pace = (time.monotonic() - started) / sum(guesses[:done])
+            _log.info(f"{done} of {len(left)} done: about {_duration(pace * sum(guesses[done:]))} left.")
+    return [[runs[number, seed] for seed in seeds] for number in range(len(plans))]
 
 
-class _Clock:
-    """Corrects the plans' guesses by how long the finished ones took."""
-
-    def __init__(self, guesses: Sequence[float], slots: int) -> None:
-        self._guesses, self._slots, self._started = guesses, slots, time.monotonic()
-
-    def left(self, done: int) -> str:
-        pace = (time.monotonic() - self._started) / sum(self._guesses[:done]) if done else 1 / self._slots
-        minutes = pace * sum(self._guesses[done:]) / 60
-        return f"{minutes / 60:.1f} hours" if minutes > 100 else counted(max(round(minutes), 1), "minute")
+def _duration(seconds: float) -> str:
+    minutes = seconds / 60
+    return f"{minutes / 60:.1f} hours" if minutes > 100 else counted(max(round(minutes), 1), "minute")
 
 
-def _path(plan: Plan, seed: int, bench: Bench) -> Path:
-    digest = hashlib.sha256(f"{bench.inputs} {plan.recipe.model_dump_json()} {seed} {seed == bench.seeds[0]}".encode())
-    for fold in plan.trial.folds[: plan.tested_folds]:
-        digest.update(fold.training.tobytes() + b"|" + fold.held_out.tobytes())
-    return bench.kept / f"{digest.hexdigest()[:24]}.json"
+def _key(plan: Plan, seed: int, is_first_seed: bool, inputs: str) -> str:
+    folds = hashlib.sha256()
+    for fold in plan.dataset.folds[: plan.tested_folds]:
+        folds.update(fold.training.tobytes() + b"|" + fold.held_out.tobytes())
+    return f"study {inputs} {plan.recipe.model_dump_json()} {seed} {is_first_seed} {folds.hexdigest()}"
 
 
-def _load(path: Path) -> Run | None:
+def _attempt(plan: Plan, seed: int, excerpt: Window | None, runner: Runner) -> Run:
     try:
-        return Run.model_validate_json(path.read_bytes())
-    except (OSError, ValidationError):
-        return None
-
-
-def _run(plans: Sequence[Plan], bench: Bench, outer: Runner, job: tuple[int, int]) -> Run:
-    plan, seed, runner, started = plans[job[0]], job[1], outer.for_one_job(), time.monotonic()
-    try:
-        numbers = range(1, plan.fitted_folds + 1)
-        outcome = cross_validate(
-            plan.trial, plan.recipe, plan.units, numbers, bench.workplace, seed, runner, explain=False
-        )
-        mappers = [_finished(plan, outcome, fold, runner) for fold in range(plan.tested_folds)]
-        blended = (fold.blended for fold in outcome.folds)
-        found = np.hstack(
-            [own.finish.apply(layers, own.proportions) for own, layers in zip(mappers, blended, strict=False)]
-        )
-        seconds, fits = time.monotonic() - started, [own[0] for own in outcome.fits.values()]
-        shown = bench.excerpt if seed == bench.seeds[0] and plan.split == plans[0].split else None
-        return Run(
-            mapped=most_probable(found)[0].clip(0).tolist(),
-            excerpt=_excerpt(plan, outcome, mappers[0], shown, runner).tolist() if shown else [],
-            curves=list(fits[0].findings.curves),
-            importance={
-                name: float(np.mean([fit.importance.get(name, 0) for fit in fits])) for name in fits[0].importance
-            },
-            seconds=seconds,
-        )
+        return _run(plan, seed, excerpt, runner)
     except CancelledError:
         raise
+    except CropmapError as error:
+        return Run(failure=str(error))
     except Exception as error:
         # Whatever one variant's library may raise, hours of other runs must not be lost to it.
-        return Run(failure=str(error) if isinstance(error, CropmapError) else f"{type(error).__name__}: {error}")
+        return Run(failure=f"{type(error).__name__}: {error}")
 
 
-def _finished(plan: Plan, outcome: Outcome, fold: int, runner: Runner) -> FinishedMapper:
-    scene, own = plan.trial.scene, outcome.folds[fold]
-    blended = own.mapper(scene.bands)
-    return FinishedMapper(
-        blended, own.finish, own.finish.survey(scene, blended, runner) if own.finish.corrects_proportions else None
+def _run(plan: Plan, seed: int, excerpt: Window | None, runner: Runner) -> Run:
+    started = time.monotonic()
+    fits = fit_members(plan.lessons, seed, runner, explain=False)
+    validation = cross_validate(plan.dataset, plan.recipe, plan.lessons, fits, runner)
+    blends = validation.blends[: plan.tested_folds]
+    proportions = [
+        blend.mapper(plan.dataset.scene, runner).proportions if blend.finish.corrects_proportions else None
+        for blend in blends
+    ]
+    by_fold = [blend.finish.apply(validation.smoothed[fold], proportions[fold]) for fold, blend in enumerate(blends)]
+    outputs, _ = most_probable(np.hstack(by_fold))
+    seconds = time.monotonic() - started
+    first_member = fits[0]
+    importance = {
+        name: float(np.mean([fitted.importance.get(name, 0) for fitted in first_member]))
+        for name in first_member[0].importance
+    }
+    return Run(
+        mapped=outputs.clip(0).tolist(),
+        excerpt=_classes_in(excerpt, plan, blends[0], proportions[0], runner).tolist() if excerpt else [],
+        curves=list(first_member[0].curves),
+        importance=importance,
+        seconds=seconds,
     )
 
 
-def _excerpt(plan: Plan, outcome: Outcome, tested: Mapper, window: Window, runner: Runner) -> Array:
-    """The first fold's classes there; -1 where there is no data."""
-    mapper, member, scene = tested, outcome.fits[1][0].member, plan.trial.scene
-    if member.zones and not plan.recipe.chooses:
-        mapper = member.mapper(scene, runner, np.unique(member.zones.read(window)))
-    elif plan.size and not member.recipe.smoothing:
+def _classes_in(window: Window, plan: Plan, blend: Blend, proportions: Proportions | None, runner: Runner) -> Array:
+    scene = plan.dataset.scene
+    smoothed = blend.smoothed_mapper(scene, runner, only=lambda zones: np.unique(zones.read(window)))
+    mapper: Mapper = FinishedMapper(smoothed, blend.finish, proportions)
+    if plan.size and not blend.members[0].member.smoothing:
         mapper = LatticeMapper(mapper, max(max(window.shape) // _PATCHES_ACROSS_THE_EXCERPT, 1))
-    classes = np.full(window.shape, -1)
+    classes = np.full(window.shape, NO_CLASS)
     if predicted := mapper.read_and_predict(scene, window):
-        classes[predicted[1]] = most_probable(predicted[2])[0]
+        _, valid, probabilities = predicted
+        classes[valid], _ = most_probable(probabilities)
     return classes

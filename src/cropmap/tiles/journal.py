@@ -32,6 +32,8 @@ class Journal:
         self.folder = folder
         self.follows_tiles = False
         self.reused_tiles = 0
+        self.outlasts_success = False
+        """Set by a run that leaves something to mend, after which its records will save time."""
         self._stage = 0
 
     def keep(self, key: str, record: bytes) -> None:

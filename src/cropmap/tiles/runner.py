@@ -1,14 +1,17 @@
 """Runs a stage, a pure function over many items, on all cores or a cluster, with few results in flight."""
 
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import closing
+from functools import lru_cache
+from pathlib import Path
 from typing import Any, TypeVar
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from cropmap.arrays import Array
 from cropmap.errors import CropmapError
@@ -23,26 +26,36 @@ Progress = Callable[[str, float, float], None]
 
 
 class Runner:
+    """Where and how work runs. Nothing in it may change a result."""
+
     def __init__(
         self,
         workers: int | None = None,
         progress: Progress | None = None,
         memory: MemoryLimit | None = None,
         cluster: Cluster | None = None,
+        device: str | None = None,
     ) -> None:
         if workers is not None and workers < 1:
-            raise CropmapError(f"--workers must be 1 or more, not {workers}.")
-        self._wanted, self._memory, self.cluster = workers or _usable_cores(), memory or MemoryLimit(None), cluster
-        self._progress, self._stopping = progress, threading.Event()
+            raise CropmapError(f"`workers=` must be 1 or more, not {workers}.")
+        self.memory = memory or MemoryLimit(None)
+        self.cluster = cluster
+        self.device = device or "auto"
         self.journal: Journal | None = None
+        """While a run writes a folder: what lets it resume."""
+        self.shared_folder: Path | None = None
+        """While a run writes a folder: a place for files that a cluster's workers must reach."""
+        self._wanted_workers = workers or _usable_cores()
+        self._progress = progress
+        self._stopping = threading.Event()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """On a cluster, a job's own runner is a plain one."""
-        return Runner, (self._wanted,)
+        return Runner, (self._wanted_workers, None, None, None, self.device)
 
     @property
     def workers(self) -> int:
-        return min(self._wanted, self._memory.workers)
+        return min(self._wanted_workers, self.memory.workers)
 
     @property
     def slots(self) -> int:
@@ -51,17 +64,19 @@ class Runner:
 
     def for_one_job(self) -> "Runner":
         """For work inside one item of this runner: on one core, silent, and stopping when this one does."""
-        return Runner(1, lambda *_: self.report("", 0, 0), self._memory)
+        runner = Runner(1, lambda *_: self.report("", 0, 0), self.memory, device=self.device)
+        runner.journal = self.journal
+        return runner
 
     def here(self) -> "Runner":
         """For a stage that only this process can run."""
-        return Runner(self._wanted, self._progress, self._memory)
+        return Runner(self._wanted_workers, self._progress, self.memory, device=self.device)
 
     def report(self, stage: str, done: float, total: float) -> None:
         """Show progress. A long job calls this often, which is also how it learns of Ctrl-C or a failure elsewhere."""
         if self._stopping.is_set():
             raise CancelledError
-        self._memory.check()
+        self.memory.check()
         if self._progress and stage:
             self._progress(stage, done, total)
 
@@ -99,11 +114,12 @@ class Runner:
     def _on_threads(self, function: Callable[[Item], Result], items: Sequence[Item], ahead: int) -> Iterator[Result]:
         pending: deque[Future[Result]] = deque()
         workers = self.workers
+        most_pending = max(2 * workers, ahead)
         # One BLAS thread for each worker: more would fight for the cores and change the order of sums.
-        with threadpool_limits(1), ThreadPoolExecutor(workers) as pool:
+        with _thread_pools(len(sys.modules)).limit(limits=1), ThreadPoolExecutor(workers) as pool:
             try:
                 for done in range(len(items)):
-                    while len(pending) < min(max(2 * workers, ahead), len(items) - done):
+                    while len(pending) < min(most_pending, len(items) - done):
                         pending.append(pool.submit(function, items[done + len(pending)]))
                     result = pending[0].result()
                     pending.popleft()
@@ -113,6 +129,12 @@ class Runner:
                     self._stopping.set()
                     pool.shutdown(cancel_futures=True)
                     self._stopping.clear()
+
+
+@lru_cache(1)
+def _thread_pools(imported_modules: int) -> ThreadpoolController:
+    """Finding them takes milliseconds, and only an import can add one."""
+    return ThreadpoolController()
 
 
 def _usable_cores() -> int:

@@ -6,11 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyogrio.raw
 import pyproj
 import shapely
 from affine import Affine
-from pyogrio.errors import DataLayerError, DataSourceError
 
 from cropmap.arrays import Array
 from cropmap.errors import CropmapError
@@ -21,7 +19,9 @@ Columns = dict[str, Array]
 
 # SQLite's limit, less the id and the shape.
 MAX_COLUMNS = 1998
+# Each write opens the file anew, so rows are gathered first.
 _ROWS_AT_ONCE = 50_000
+# GDAL's code for the time zone UTC.
 _GDAL_UTC = 100
 _OURS = {"DESCRIPTION": "Made by cropmap"}
 
@@ -36,9 +36,12 @@ class VectorWriter:
         id_column: str | None = None,
         in_utc: Collection[str] = (),
     ) -> None:
-        """`id_column` names the column that holds the rows' own ids, if any does, and `in_utc` those of such times."""
+        """`id_column` names the column with the rows' ids, if there is one. `in_utc` names those with UTC times."""
         self._in_utc = in_utc
-        self._path, self._layer, self._type, self._id_column = path, layer, geometry_type, id_column
+        self._path = path
+        self._layer = layer
+        self._geometry_type = geometry_type
+        self._id_column = id_column
         self._crs = pyproj.CRS(crs).to_wkt() if crs else None
         self._pending: list[tuple[Array, Columns]] = []
         self._started = False
@@ -56,10 +59,17 @@ class VectorWriter:
     def flush(self) -> None:
         if not self._pending:
             return
+        # Importing pyogrio also imports pandas and GeoPandas, which is slow.
+        import pyogrio.raw
+        from pyogrio.errors import DataLayerError, DataSourceError
+
         geometries, tables = zip(*self._pending, strict=True)
         names = list(tables[0])
         columns = [np.ma.concatenate([table[name] for table in tables]) for name in names]
-        own_names = {"FID": self._id_column or unused_name("fid", names), "GEOMETRY_NAME": unused_name("geom", names)}
+        reserved_columns = {
+            "FID": self._id_column or unused_name("fid", names),
+            "GEOMETRY_NAME": unused_name("geom", names),
+        }
         try:
             # Its only warning here is about an image without a coordinate system.
             with warnings.catch_warnings(action="ignore", category=UserWarning):
@@ -72,32 +82,42 @@ class VectorWriter:
                     gdal_tz_offsets={name: np.full(len(columns[0]), _GDAL_UTC) for name in self._in_utc},
                     layer=self._layer,
                     driver="GPKG",
-                    geometry_type=self._type,
+                    geometry_type=self._geometry_type,
                     crs=self._crs,
-                    promote_to_multi=self._type.startswith("Multi"),
+                    promote_to_multi=self._geometry_type.startswith("Multi"),
                     append=self._started,
                     # Older QGIS warns about any later version.
                     dataset_options={"VERSION": "1.2"},
-                    layer_options=own_names | _OURS,
+                    layer_options=reserved_columns | _OURS,
                 )
         except (DataSourceError, DataLayerError) as error:
             raise CropmapError(f"{self._path.name} cannot be written: {error}") from error
-        self._pending, self._started = [], True
+        self._pending = []
+        self._started = True
 
 
 def is_ours(path: Path) -> bool:
+    """Whether cropmap wrote this file."""
+    import pyogrio
+    from pyogrio.errors import DataLayerError, DataSourceError
+
     try:
-        return _OURS.items() <= (pyogrio.read_info(path, layer=0)["layer_metadata"] or {}).items()
+        metadata = pyogrio.read_info(path, layer=0)["layer_metadata"] or {}
     except (DataSourceError, DataLayerError):
         return False
+    return _OURS.items() <= metadata.items()
 
 
 def is_filled_in(path: Path, layer: str) -> bool:
     """Whether the user has typed classes into a layer that we left empty."""
+    import pyogrio.raw
+    from pyogrio.errors import DataLayerError, DataSourceError
+
     try:
-        return bool(len(pyogrio.raw.read(path, layer=layer, where="class <> ''", max_features=1)[2]))
+        _, _, geometries, _ = pyogrio.raw.read(path, layer=layer, where="class <> ''", max_features=1)
     except (DataSourceError, DataLayerError, ValueError):
         return False
+    return len(geometries) > 0
 
 
 def on_map(geometries: Array, grid: Grid) -> Array:
@@ -106,6 +126,11 @@ def on_map(geometries: Array, grid: Grid) -> Array:
 
 
 def unused_name(name: str, taken: Collection[str]) -> str:
-    """Column names ignore case."""
+    """The name, with a number added if it is taken. Column names ignore case."""
     folded = {other.casefold() for other in taken}
-    return next(n for n in (name, *(f"{name}_{k}" for k in range(2, len(taken) + 3))) if n.casefold() not in folded)
+    candidate = name
+    number = 1
+    while candidate.casefold() in folded:
+        number += 1
+        candidate = f"{name}_{number}"
+    return candidate

@@ -63,13 +63,15 @@ class TileWriter:
 @contextmanager
 def class_raster(path: Path, grid: Grid, classes: Mapping[int, tuple[str, str]]) -> Iterator[TileWriter]:
     """A writer for class values, given each value's name and #rrggbb colour."""
-    writer = TileWriter(path, grid, "uint8" if max(classes) < 256 else "uint16", 0, ["class"], "mode")
+    dtype = "uint8" if max(classes) < 256 else "uint16"
+    writer = TileWriter(path, grid, dtype=dtype, nodata=0, names=["class"], resampling="mode")
+    names = {value: name for value, (name, _) in classes.items()}
     try:
         colours = {value: (*bytes.fromhex(colour[1:]), 255) for value, (_, colour) in classes.items()}
         writer.dataset.write_colormap(1, {0: (0, 0, 0, 0), **colours})
-        writer.dataset.update_tags(**{f"CLASS_{value}": name for value, (name, _) in classes.items()})
+        writer.dataset.update_tags(**{f"CLASS_{value}": name for value, name in names.items()})
         yield writer
-        _write_category_names(path, {value: name for value, (name, _) in classes.items()})
+        _write_category_names(path, names)
     finally:
         writer.close()
 
@@ -77,7 +79,8 @@ def class_raster(path: Path, grid: Grid, classes: Mapping[int, tuple[str, str]])
 def _write_category_names(raster: Path, names: Mapping[int, str]) -> None:
     """GeoTIFF has no place for category names; GDAL and QGIS look for them in this side file."""
     root = ElementTree.Element("PAMDataset")
-    categories = ElementTree.SubElement(ElementTree.SubElement(root, "PAMRasterBand", band="1"), "CategoryNames")
+    band = ElementTree.SubElement(root, "PAMRasterBand", band="1")
+    categories = ElementTree.SubElement(band, "CategoryNames")
     for value in range(max(names) + 1):
         ElementTree.SubElement(categories, "Category").text = names.get(value, "")
     ElementTree.ElementTree(root).write(f"{raster}.aux.xml", encoding="utf-8")

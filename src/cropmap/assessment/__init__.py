@@ -1,0 +1,1 @@
+"""Tests any finished map, ours or another program's, against reference labels."""

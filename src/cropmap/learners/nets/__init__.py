@@ -1,1 +1,0 @@
-"""Networks. Their settings import without PyTorch, which is loaded only when one is trained or run."""

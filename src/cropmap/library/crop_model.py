@@ -1,0 +1,108 @@
+"""The model that `fit` and `load` give."""
+
+import os
+from pathlib import Path
+
+from cropmap.errors import CropmapError, counted
+from cropmap.labels.legend import Legend
+from cropmap.labels.parcels import read_parcels
+from cropmap.labels.vectors import ShapeSource
+from cropmap.library.crop_map import CropMap
+from cropmap.library.opening import open_for_reuse
+from cropmap.library.running import RunOptions
+from cropmap.library.trained import Trained
+from cropmap.model.file import load_model, require_savable, save_model
+from cropmap.outputs.folder import MODEL, file_in, run_folder
+from cropmap.parameters import documented
+from cropmap.report.rendering import as_html
+from cropmap.scene.finding import Images
+from cropmap.scene.options import ImageOptions
+from cropmap.scene.scene import Scene
+from cropmap.tiles.runner import Progress, Runner
+from cropmap.validation.metrics import Accuracy
+
+
+class CropModel:
+    """What was learnt from labels. It maps any scene that has the same bands."""
+
+    def __init__(self, trained: Trained) -> None:
+        self._trained = trained
+
+    @property
+    def accuracy(self) -> Accuracy:
+        """On fields of the training scene that were held out. It is measured when it is first asked for."""
+        return self._trained.evidence.accuracy
+
+    @property
+    def legend(self) -> Legend:
+        """Each class's `value`, `name` and `colour`."""
+        return self._trained.model.legend
+
+    @property
+    def bands(self) -> tuple[str, ...]:
+        """The bands that a scene must have."""
+        return self._trained.model.imagery.bands
+
+    @property
+    def method(self) -> str:
+        return self._trained.model.recipe.name
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What was chosen or skipped in training, and why."""
+        dataset = self._trained.dataset
+        return tuple(dataset.notes if dataset else self._trained.evidence.notes)
+
+    @documented(
+        scene="From `cropmap.open`, or anything that it opens without options.",
+        parcels="For a method that classifies parcels: a file or a GeoDataFrame of them.",
+    )
+    def predict(self, scene: Scene | Images, *, parcels: ShapeSource | None = None) -> CropMap:
+        """The map of a scene. The scene is checked now, and mapped when and where the map is read."""
+        trained = self._trained
+        scene = open_for_reuse(scene, ImageOptions(), trained.runner.memory, trained.model.imagery.season)
+        return CropMap(trained, scene, None if parcels is None else read_parcels(parcels, scene.grid))
+
+    @documented(path="The file to write, such as beet.cropmap.")
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
+        """Write the model with its accuracy, for `cropmap.load` and `predict`."""
+        trained = self._trained
+        path = Path(path)
+        require_savable(trained.model.recipe)
+        if not path.name:
+            raise CropmapError(f"A model is saved as one file, such as beet.cropmap, and not as {path}.")
+        with run_folder(
+            path.parent, trained.runner, overwrite=overwrite, inputs=trained.inputs, replaced=[path.name]
+        ) as scratch:
+            evidence = trained.evidence
+            save_model(scratch / path.name, trained.model, evidence)
+        return path
+
+    def __repr__(self) -> str:
+        return (
+            f"<CropModel {self.method}: {counted(len(self.legend), 'class')} from {counted(len(self.bands), 'band')}>"
+        )
+
+    def _repr_html_(self) -> str:
+        trained = self._trained
+        # Showing a model must not start minutes of validation.
+        is_measured = trained.known_evidence or trained.model.validation
+        return as_html("notebook_model.html", model=trained.model, accuracy=self.accuracy if is_measured else None)
+
+
+@documented(path="A model file, or the folder of a run that holds one.")
+def load(
+    path: str | os.PathLike[str],
+    *,
+    workers: int | None = None,
+    memory: float | str | None = None,
+    device: str | None = None,
+    progress: Progress | None = None,
+) -> CropModel:
+    """Open a saved model. Nothing in the file is run, so one from anybody is safe to open."""
+    return CropModel(load_trained(file_in(path, MODEL), RunOptions.among(locals()).runner()))
+
+
+def load_trained(path: Path, runner: Runner) -> Trained:
+    model, evidence = load_model(path, runner.device)
+    return Trained(model, runner, path=path, evidence=evidence)
