@@ -17,12 +17,14 @@ import satellites
 import scale
 import segmentation
 import studies
+import waiting
 from measuring import DATA
 
 SUITES = {
     "cases": cases.whole_jobs,
     "single": cases.single_methods,
-    "start": cases.start_up,
+    "start": waiting.start_up,
+    "refit": waiting.refitting,
     "forest": kernels.forest_prediction,
     "features": kernels.object_features,
     "segment": segmentation.against_grass,

@@ -39,13 +39,6 @@ def _compared(folder, methods_for, with_peer):
             yield _row(case, f"`{method}`", out, reported, whole, mapping)
 
 
-def start_up(folder):
-    yield "Command", *COST_HEADINGS
-    for name, arguments in [("--help", []), ("demo", ["-o", folder, "--overwrite"])]:
-        cost = min((run(*CROPMAP, name, *arguments) for _ in range(3)), key=lambda cost: cost.wall)
-        yield f"`cropmap {name}`", f"{cost.cpu:.2f}", f"{cost.wall:.2f}", cost.cells[2]
-
-
 def _row(case, tool, out, reported, whole, mapping):
     measured = case.score(out)
     figures = []

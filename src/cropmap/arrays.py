@@ -1,11 +1,14 @@
 """Array types and helpers that every layer uses."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 import scipy
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -23,11 +26,20 @@ def inlined(function: Function) -> Function:
 
 
 def _compiled(function: Function, **options: Any) -> Function:
-    try:
-        return cast(Function, numba.njit(cache=True, error_model="numpy", **options)(function))
-    except RuntimeError:
-        # Neither the installation nor the user's home can be written to, as in some containers.
-        return cast(Function, numba.njit(error_model="numpy", **options)(function))
+    compiled: Any = numba.njit(error_model="numpy", **options)(function)
+    # It fails where neither the installation nor the user's home can be written to, as in some containers.
+    with suppress(RuntimeError):
+        compiled._cache = _KernelCache(function)
+    return cast(Function, compiled)
+
+
+class _KernelCache(FunctionCache):
+    """Numba's `cache=True`, less the 0.2 s in which it gets ready to compile before it loads machine code."""
+
+    def load_overload(self, signature: Any, target_context: Any) -> Any:
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, target_context)
 
 
 def rows_by_key(keys: Array) -> list[Array]:

@@ -25,6 +25,16 @@ def features_in(scene: Scene, features: FeatureSet, window: Window) -> tuple[Arr
     """(features, rows, columns), NaN where there is no data, and the mask of the pixels that have data."""
     if not scene.cache.limit:
         return features.read(scene, window)
+    # The same view is mapped again after each label edit, and joining its cells takes a sixth of that time.
+    key = _key_of(scene, features), window
+    joined = scene.cache.get(key)
+    if joined is None:
+        joined = _joined_cells(scene, features, window)
+        scene.cache.put(key, joined, joined[0].nbytes)
+    return joined
+
+
+def _joined_cells(scene: Scene, features: FeatureSet, window: Window) -> tuple[Array, Array]:
     top, left, bottom, right = (edge // _CELL_SIDE for edge in window.snapped(_CELL_SIDE))
     cells = list(itertools.product(range(top, bottom), range(left, right)))
     values = np.empty((len(features), *window.shape), np.float32)
@@ -60,8 +70,7 @@ def features_of_pixels(scene: Scene, features: FeatureSet, rows: Array, cols: Ar
 
 def _read_cells(scene: Scene, features: FeatureSet, cells: Iterable[Cell]) -> dict[Cell, tuple[Array, Array]]:
     """Each cell's features and mask. The cells come row by row."""
-    # A stand-in for the long key, which would be slow to compare for every cell.
-    extractor = scene.cache.once(("extractor", scene.key, features.model_dump_json()), object)
+    extractor = _key_of(scene, features)
     contents = {cell: scene.cache.get((extractor, cell)) for cell in cells}
     missing = [cell for cell, content in contents.items() if content is None]
     for block in _blocks_of(missing):
@@ -73,6 +82,11 @@ def _read_cells(scene: Scene, features: FeatureSet, cells: Iterable[Cell]) -> di
             contents[cell] = cell_values, valid[place].copy()
             scene.cache.put((extractor, cell), contents[cell], cell_values.nbytes)
     return contents
+
+
+def _key_of(scene: Scene, features: FeatureSet) -> object:
+    """A stand-in for the long key, which would be slow to compare for every cell."""
+    return scene.cache.once(("extractor", scene.key, features.model_dump_json()), object)
 
 
 def _blocks_of(cells: list[Cell]) -> Iterator[list[Cell]]:

@@ -90,9 +90,11 @@ def draw_samples(
     rates = _sampling_rates(scene, labels, per_class)
 
     def draw_from(tile: Window) -> tuple[Samples, int]:
-        rows, cols, fields, disputed_pixels = _labelled_pixels(scene, raster, tile)
-        drawn, weights = _thinned(rows, cols, fields, rates, clump, seed)
-        return Samples(rows[drawn], cols[drawn], labels.classes[fields[drawn]], fields[drawn], weights), disputed_pixels
+        near_fields, shapes = raster.near(tile, labels.classes)
+        rows, cols, owners, disputed_pixels = _labelled_pixels(scene, shapes, labels.classes[near_fields], tile)
+        drawn, weights = _thinned(rows, cols, owners, rates[near_fields], clump, seed)
+        fields = near_fields[owners[drawn]].astype(np.int32)
+        return Samples(rows[drawn], cols[drawn], labels.classes[fields], fields, weights), disputed_pixels
 
     tiles = raster.tiles_reached(scene.grid.window.cut(tile_side(len(scene.bands))))
     by_tile = list(runner.map("Reading labels", draw_from, tiles))
@@ -132,20 +134,17 @@ def _sampling_rates(scene: Scene, labels: Labels, per_class: int) -> Array:
     return rates
 
 
-def _labelled_pixels(scene: Scene, raster: FieldRaster, tile: Window) -> tuple[Array, Array, Array, int]:
-    """The rows, columns and fields of a tile's labelled pixels with data, and the number of disputed ones.
+def _labelled_pixels(scene: Scene, shapes: Array, classes: Array, tile: Window) -> tuple[Array, Array, Array, int]:
+    """The rows, columns and shapes of a tile's labelled pixels with data, and the number of disputed ones.
 
     They are kept by the shapes in the tile, so that after an edit only the tiles that it touched are burnt again.
     """
-    fields, shapes = raster.near(tile, raster.classes)
-    classes = raster.classes[fields]
     key = "labelled pixels", scene.key, tile, b"".join(shapely.to_wkb(shapes)), classes.tobytes()
     pixels = scene.cache.get(key)
     if pixels is None:
         pixels = _burn_on_data(scene, shapes, classes, tile)
         scene.cache.put(key, pixels, size=3 * pixels[0].nbytes + len(key[3]))
-    rows, cols, owners, disputed_pixels = pixels
-    return rows, cols, fields[owners].astype(np.int32), disputed_pixels
+    return pixels
 
 
 def _burn_on_data(scene: Scene, shapes: Array, classes: Array, tile: Window) -> tuple[Array, Array, Array, int]:
@@ -159,13 +158,12 @@ def _burn_on_data(scene: Scene, shapes: Array, classes: Array, tile: Window) -> 
     return rows + tile.top, cols + tile.left, owners[rows, cols], disputed_pixels
 
 
-def _thinned(rows: Array, cols: Array, fields: Array, rates: Array, clump: int, seed: int) -> tuple[Array, Array]:
-    """Which of a tile's pixels are drawn, and how many each of those stands for."""
+def _thinned(rows: Array, cols: Array, owners: Array, rates: Array, clump: int, seed: int) -> tuple[Array, Array]:
+    """Which of a tile's pixels are drawn, and how many each of those stands for. `owners` index the `rates`."""
     lots = (hashed(tile_keys(rows, cols, clump), seed) >> np.uint64(11)) / 2.0**53
-    present, owners, sizes = np.unique(fields, return_inverse=True, return_counts=True)
     # Every field keeps at least its luckiest clump.
-    luckiest = np.ones(len(present))
+    luckiest = np.ones(len(rates))
     np.minimum.at(luckiest, owners, lots)
-    drawn = np.flatnonzero(lots <= np.maximum(rates[present], luckiest)[owners])
-    weights = sizes / np.bincount(owners[drawn], minlength=len(present))
-    return drawn, weights[owners[drawn]]
+    drawn = np.flatnonzero(lots <= np.maximum(rates, luckiest)[owners])
+    drawn_owners = owners[drawn]
+    return drawn, np.bincount(owners)[drawn_owners] / np.bincount(drawn_owners)[drawn_owners]

@@ -12,8 +12,8 @@ import numpy as np
 from cropmap.arrays import Array, kernel
 from cropmap.learners.lanes import LANES, ROW, above, add_row, fill_where
 
-# The pixels that go down a tree in one walk: eight groups.
-_BLOCK = 8 * LANES
+# The pixels that go down a tree in one walk: sixteen groups.
+_BLOCK = 16 * LANES
 # Strides that are a power of two would put every row in the same cache set.
 _STRIDE = _BLOCK + 16
 # A level holds at most one entry for each pixel. The rest is room for entries that are written but not kept.
@@ -21,8 +21,8 @@ _QUEUE_ROW = _BLOCK + 72
 # Two rows each for this level, the next and the leaves, and one for the comparisons.
 _QUEUE_SIZE = 7 * _QUEUE_ROW
 # A sorting key holds a pixel's leaves in this many trees and then its position, all within 63 bits.
-_GUIDE_TREES = 2
-_LEAF_BITS = 20
+_GUIDE_TREES = 3
+_LEAF_BITS = 13
 _POSITION_BITS = 22
 # Pixels are sorted in batches small enough to stay in the cache.
 _BATCH_VALUES = 2**20

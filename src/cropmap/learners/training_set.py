@@ -16,6 +16,8 @@ from cropmap.tiles.plan import pixels_by_tile, tile_side
 from cropmap.tiles.runner import Runner
 from cropmap.validation.folds import deal
 
+_TILE_OF_SAMPLES = 256
+
 
 @dataclass(frozen=True)
 class TrainingSet:
@@ -75,7 +77,11 @@ def features_at(scene: Scene, features: FeatureSet, samples: Samples, runner: Ru
         return features_of_pixels(scene, features, samples.rows[tile_samples], samples.cols[tile_samples])
 
     table = np.empty((len(features), len(samples)), np.float32)
-    tiles = pixels_by_tile(samples.rows, samples.cols, min(tile_side(len(features)), 256))
+    side = tile_side(len(features))
+    if not scene.cache.limit:
+        # Without the cache's cells, all the ground between a tile's samples is computed too.
+        side = min(side, _TILE_OF_SAMPLES)
+    tiles = pixels_by_tile(samples.rows, samples.cols, side)
     for tile_samples, values in zip(tiles, runner.map("Computing features", read, tiles), strict=True):
         table[:, tile_samples] = values
     return table

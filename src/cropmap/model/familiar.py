@@ -83,9 +83,12 @@ def _spread_out(points: Array) -> Array:
 
 def _limit(points: Array, prototypes: Array, folds: Array) -> float:
     """The upper whisker of the distances to another fold's prototypes, but enough to cover every point."""
-    distances = scipy.spatial.distance.cdist(points, points[prototypes])
-    to_nearest = distances.min(axis=1)
-    to_other_fold = np.where(folds[:, None] == folds[prototypes], np.inf, distances).min(axis=1)
+    to_nearest = np.full(len(points), np.inf)
+    to_other_fold = np.full(len(points), np.inf)
+    for prototype in prototypes:
+        distances = scipy.spatial.distance.cdist(points[[prototype]], points)[0]
+        to_nearest = np.minimum(to_nearest, distances)
+        to_other_fold = np.minimum(to_other_fold, np.where(folds == folds[prototype], np.inf, distances))
     apart = to_other_fold[np.isfinite(to_other_fold)]
     if not len(apart):
         apart = to_nearest

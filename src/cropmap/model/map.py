@@ -55,7 +55,8 @@ class Map:
     def scene_for(self, window: Window) -> Scene:
         """A pass over more features than the cache holds would only empty it, and so goes around it."""
         feature_count = sum(len(fitted.features) for fitted in self.blend.members)
-        if 4 * feature_count * window.size <= self.scene.cache.limit:
+        # Four bytes each, kept as cells and once more as tiles.
+        if 8 * feature_count * window.size <= self.scene.cache.limit:
             return self.scene
         return replace(self.scene, cache=Cache())
 
@@ -93,7 +94,8 @@ class Map:
                 cache.put((self._key, tile), layers, sum(layer.nbytes for layer in layers))
             return layers
 
-        tiles = window.cut(mapper.tile_side)
+        # The largest first, so that no core is left alone with one at the end.
+        tiles = sorted(window.cut(mapper.tile_side), key=lambda tile: -tile.size)
         for tile, layers in zip(tiles, self.runner.map("Mapping", classify, tiles), strict=True):
             yield tile, *layers
         check_gaps(self.scene, self.imagery)

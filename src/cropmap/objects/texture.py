@@ -71,7 +71,9 @@ def _measure(
     direction_starts = np.zeros(5, np.int64)
     for number in range(len(starts) - 1):
         object_runs = runs[starts[number] : starts[number + 1]]
-        most_pairs = 8 * (object_runs[:, END] - object_runs[:, START]).sum() + 1
+        most_pairs = 1
+        for run in object_runs:
+            most_pairs += 8 * (run[END] - run[START])
         if most_pairs > pairs.shape[1]:
             pairs = np.empty((2, most_pairs), np.uint32)
         _list_pairs(ids, valid, width, object_runs, pairs[0], pairs[1], direction_starts)

@@ -15,6 +15,7 @@ from threadpoolctl import ThreadpoolController
 
 from cropmap.arrays import Array
 from cropmap.errors import CropmapError
+from cropmap.scene.environment import quiet_about_georeferencing
 from cropmap.tiles.cluster import Cluster
 from cropmap.tiles.journal import Journal
 from cropmap.tiles.memory import MemoryLimit
@@ -116,7 +117,9 @@ class Runner:
         workers = self.workers
         most_pending = max(2 * workers, ahead)
         # One BLAS thread for each worker: more would fight for the cores and change the order of sums.
-        with _thread_pools(len(sys.modules)).limit(limits=1), ThreadPoolExecutor(workers) as pool:
+        one_blas_thread = _thread_pools(len(sys.modules)).limit(limits=1)
+        # rasterio silences its own warning in a way that fails between threads.
+        with one_blas_thread, quiet_about_georeferencing(), ThreadPoolExecutor(workers) as pool:
             try:
                 for done in range(len(items)):
                     while len(pending) < min(most_pending, len(items) - done):
