@@ -1,8 +1,8 @@
 """Saves a small model of each learner kind, with the map that it gives, for the tests of the model format.
 
-python scripts/make_model_fixtures.py tests/models/format-N
+python scripts/make_model_fixtures.py
 
-Run it once for a new format. The files of a released format are never made again.
+Run it for a new learner, and before a new format is released. It adds what the folder of today's format lacks.
 """
 
 import shutil
@@ -14,6 +14,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from scenes import make_farm
 
 import cropmap
+from cropmap.model.manifest import FORMAT
 
 KINDS = {
     "forest": ("forest", {"trees": 3}),
@@ -27,12 +28,14 @@ KINDS = {
     "blend": ("auto", {"trees": 3}),
 }
 
-target = Path(sys.argv[1])
-target.mkdir(parents=True)
+target = Path(__file__).parents[1] / f"tests/models/format-{FORMAT}"
+target.mkdir(exist_ok=True)
 with tempfile.TemporaryDirectory() as folder:
     farm = make_farm(Path(folder), across=4, side=12)
     shutil.copy(farm.image, target / "scene.tif")
     for kind, (method, settings) in KINDS.items():
+        if (target / f"{kind}.cropmap").exists():
+            continue
         run = cropmap.classify(
             farm.image, labels=farm.labels, out=Path(folder) / kind, method=method, settings=settings, quick=True
         )

@@ -200,6 +200,49 @@ def test_saving_a_loaded_models_map_beside_it_keeps_the_model(farm, tmp_path):
     assert cropmap.load(tmp_path).accuracy.overall_accuracy > 0.95
 
 
+def test_a_boundary_and_the_parcels_given_to_predict_are_never_replaced(farm, model, tmp_path):
+    register = write_shapes(tmp_path / "parcels.gpkg", farm.fields, number=range(36))
+    before = register.read_bytes()
+    for crop_map in (
+        model.predict(farm.image, parcels=register),
+        model.predict(cropmap.open(farm.image, boundary=register)),
+    ):
+        with pytest.raises(cropmap.CropmapError, match="is an input"):
+            crop_map.save(tmp_path, overwrite=True)
+    assert register.read_bytes() == before
+
+
+def test_a_map_of_the_training_image_is_saved_with_its_model_however_it_was_opened(noisy_farm, tmp_path):
+    labels = geopandas.read_file(noisy_farm.labels)
+    labels.loc[0, "class"] = next(name for name in ("maize", "soil") if name != noisy_farm.crops[0])
+    run = cropmap.classify(noisy_farm.image, labels=labels, out=tmp_path / "command", **FOREST)
+    crop_map = cropmap.fit(noisy_farm.image, labels, **FOREST).predict(noisy_farm.image)
+    for overwrite in (False, True):
+        saved = crop_map.save(tmp_path / "library", overwrite=overwrite)
+        assert cropmap.load(saved.model).accuracy == run.accuracy
+        for layer in ("recheck", "label_next"):
+            assert len(geopandas.read_file(saved.review, layer=layer)) == len(
+                geopandas.read_file(run.review, layer=layer)
+            )
+
+
+def test_saving_a_map_of_another_image_keeps_the_model_that_was_just_saved_there(model, noisy_farm, tmp_path):
+    model.save(tmp_path / "model.cropmap")
+    for overwrite in (False, True):
+        model.predict(noisy_farm.image).save(tmp_path, overwrite=overwrite)
+        assert cropmap.load(tmp_path).accuracy == model.accuracy
+
+
+@pytest.mark.parametrize("options", [{"features": "red,nir"}, {"settings": {"keep": ["nir", "red"]}}], ids=str)
+def test_a_model_knows_its_training_image_without_the_first_band(farm, tmp_path, options):
+    with cropmap.open(farm.image) as scene:
+        model = cropmap.fit(scene, farm.labels, **options, **FOREST)
+    assert "blue" not in model.bands
+    loaded = cropmap.load(model.save(tmp_path / "model.cropmap"))
+    register = geopandas.GeoDataFrame(geometry=farm.fields, crs=CRS)
+    assert loaded.predict(farm.image).parcels(register)["basis"].tolist() == ["training label", "map"] * 18
+
+
 def test_values_show_themselves_briefly_and_names_stay_text(farm):
     scene = cropmap.open(farm.image)
     model = cropmap.fit(scene, farm.labels, legend={"maize": "<script>$x^$"}, **FOREST)

@@ -24,8 +24,8 @@ SAVED = Path(__file__).parent / "models/format-1"
 SAVED_UNITS = Path(__file__).parent / "models/format-1-units"
 SAVED_RECIPES = Path(__file__).parent / "recipes/format-1"
 LEARNER_KINDS = [kind.model_fields["kind"].default for kind in get_args(get_args(AnyLearner)[0])]
-KINDS = [kind for kind in LEARNER_KINDS if kind != "scikit-learn"] + ["blend"]
-LIGHT = [kind for kind in KINDS if kind not in ("unet", "patch-net")]
+OF_EVERY_FORMAT = sorted(SAVED.parent.glob("format-?/*.cropmap"))
+LIGHT = [path.stem for path in sorted(SAVED.glob("*.cropmap")) if path.stem not in ("unet", "patch-net")]
 ODD = st.sampled_from([None, -1, 0, 1, 2, 10**9, 1e308, "", "nir", "<b>", [], [0], {}, True])
 
 
@@ -53,11 +53,15 @@ def forged(path, manifest, arrays, sign=True):
     return path
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_a_format_1_model_still_gives_its_map(tmp_path, kind):
-    result = cropmap.predict(SAVED / f"{kind}.cropmap", SAVED / "scene.tif", out=tmp_path)
+def test_every_learner_that_can_be_saved_has_a_saved_model():
+    assert set(LEARNER_KINDS) - {path.stem for path in OF_EVERY_FORMAT} == {"scikit-learn"}
+
+
+@pytest.mark.parametrize("path", OF_EVERY_FORMAT, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_a_saved_model_still_gives_its_map(tmp_path, path):
+    result = cropmap.predict(path, path.with_name("scene.tif"), out=tmp_path)
     # Another processor rounds differently, which may turn a pixel on the edge between two classes.
-    assert np.mean(read_raster(result.map) == read_raster(SAVED / f"{kind}.tif")) > 0.995
+    assert np.mean(read_raster(result.map) == read_raster(path.with_suffix(".tif"))) > 0.995
 
 
 @pytest.mark.parametrize("kind", ["objects-blend", "pooled", "parcels"])

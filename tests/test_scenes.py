@@ -4,7 +4,7 @@ import geopandas
 import numpy as np
 import pytest
 from affine import Affine
-from scenes import BANDS, TRANSFORM, make_farm, read_raster, write_labels, write_raster
+from scenes import BANDS, TRANSFORM, make_farm, read_raster, write_labels, write_raster, write_shapes
 
 import cropmap
 
@@ -68,6 +68,23 @@ def test_whole_scenes_can_be_held_out_and_predicting_many_resumes(sites, tmp_pat
         cropmap.predict(run.model, scenes=sites[0], out=tmp_path / "maps", progress=interrupt)
     result = cropmap.predict(run.model, scenes=sites[0], out=tmp_path / "maps", progress=interrupt)
     assert (len(started), list(result.areas)) == (4, ["north", "Süd", "unlabelled"])
+
+
+def test_a_finished_scene_is_mapped_again_once_its_boundary_has_changed(tmp_path):
+    farm = make_farm(tmp_path)
+    run = cropmap.train(farm.image, labels=farm.labels, out=tmp_path / "run", **QUICK)
+    scenes = tmp_path / "scenes.toml"
+    scenes.write_text(
+        '[[scenes]]\nname = "a"\nimages = "farm.tif"\nboundary = "part.gpkg"\n'
+        '[[scenes]]\nname = "b"\nimages = "b.tif"\n'
+    )
+    write_shapes(tmp_path / "part.gpkg", farm.fields[:1])
+    with pytest.raises(cropmap.CropmapError, match=r"b\.tif"):
+        cropmap.predict(run.model, scenes=scenes, out=tmp_path / "maps")
+    write_raster(tmp_path / "b.tif", farm.values, BANDS)
+    write_shapes(tmp_path / "part.gpkg", farm.fields[:2])
+    result = cropmap.predict(run.model, scenes=scenes, out=tmp_path / "maps", overwrite=True)
+    assert sum(area.pixels for area in result.areas["a"]) == 2 * 20 * 20
 
 
 def test_a_field_flown_twice_does_not_vouch_for_itself(tmp_path):

@@ -168,6 +168,28 @@ def test_months_that_are_all_cloud_are_reported_and_most_of_a_season_is_refused(
         cropmap.predict(season_run.model, other, out=tmp_path / "again")
 
 
+def test_a_cloudy_window_is_refused_only_if_the_whole_season_is_cloudy(farm, season, tmp_path, monkeypatch):
+    monkeypatch.setattr(composite, "BLOCK", 16)
+    # Judging the bands' ranges would composite all of so small a scene.
+    monkeypatch.setattr("cropmap.scene.scene._RANGE_SIDE", 4)
+    other = write_season(tmp_path / "2026", farm, 2026, seed=1)
+
+    def with_clouds(rows):
+        for path in other.glob("*-0[4568]-*"):
+            with rasterio.open(path, "r+") as file:
+                file.write(np.full((rows, 120), 9, np.uint16), 3, window=((0, rows), (0, 120)))
+        return model.predict(other)
+
+    stages = []
+    model = cropmap.fit(
+        season, farm.labels, method="forest", quick=True, progress=lambda stage, *_: stages.append(stage)
+    )
+    assert with_clouds(rows=56).read(np.s_[:20, :]).all()
+    assert "Measuring clouds" in stages
+    with pytest.raises(CropmapError, match="above all apr, may, jun and aug"):
+        with_clouds(rows=120).read(np.s_[:20, :])
+
+
 def test_an_undated_image_among_dated_ones_is_named(tmp_path):
     write_raster(tmp_path / "east.tif", np.float32([[5]]), ["red"], transform=TRANSFORM @ Affine.translation(1, 0))
     with pytest.raises(CropmapError, match=r"east\.tif has no date"):

@@ -34,7 +34,7 @@ def _compiled(function: Function, **options: Any) -> Function:
 
 
 class _KernelCache(FunctionCache):
-    """Numba's `cache=True`, less the 0.2 s in which it gets ready to compile before it loads machine code."""
+    """Numba's cache, less the 0.2 s in which it gets ready to compile before it loads machine code."""
 
     def load_overload(self, signature: Any, target_context: Any) -> Any:
         rtsys.initialize(target_context)

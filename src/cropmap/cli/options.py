@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from cropmap.cli.spelling import flag_of
+from cropmap.commands.flags import flag_of
 from cropmap.parameters import MEANINGS
 
 Command = Callable[..., None]

@@ -3,14 +3,10 @@
 import ast
 import re
 
+from cropmap.commands.flags import flag_of
 from cropmap.parameters import MEANINGS
 
 _KEYWORD = re.compile(r"`(?P<keyword>\w+)=(?P<value>[^`]*)`")
-_IRREGULAR_FLAGS = {"out": "-o", "settings": "--set"}
-
-
-def flag_of(keyword: str) -> str:
-    return _IRREGULAR_FLAGS.get(keyword) or f"--{keyword.replace('_', '-')}"
 
 
 def with_flags(message: str) -> str:

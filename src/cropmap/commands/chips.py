@@ -17,7 +17,7 @@ from cropmap.library.trained import Trained
 from cropmap.model.file import require_savable
 from cropmap.model.model import Model
 from cropmap.options import Options
-from cropmap.outputs.folder import ACCURACY, PREDICTIONS, REPORT, run_folder
+from cropmap.outputs.folder import ACCURACY, PREDICTIONS, REPORT, RUN, run_folder
 from cropmap.outputs.tables import as_spreadsheet_text, write_accuracy, write_table
 from cropmap.recipes.loading import load_for_chips
 from cropmap.report.chips import write_chip_report
@@ -70,7 +70,7 @@ def train_on_chips(
     found = LabelledChips.find(folder)
     refuse_scene_options(imagery, fitting)
     with (
-        run_folder(out, runner, overwrite=overwrite, inputs=[]) as scratch,
+        run_folder(out, runner, overwrite=overwrite, inputs=[], replaced=(*RUN, PREDICTIONS)) as scratch,
         chip_reader(found.paths, imagery) as reader,
     ):
         chips = found.checked(reader, runner)
@@ -170,7 +170,7 @@ def _classify(model: Model, paths: list[str], imagery: ImageOptions, runner: Run
     chips = Samples(rows, cols, classes=np.zeros_like(numbers), fields=numbers, weights=np.ones(len(paths)))
     with chip_reader(paths, imagery) as reader:
         sheet_map = model.predict(reader.sheet(paths, layout), runner)
-        return chips, probabilities_at(sheet_map.scene, [sheet_map.mapper], chips, len(model.trained), runner)
+        return chips, probabilities_at(sheet_map.scene, [sheet_map.mapper], chips, len(model.legend_positions), runner)
 
 
 def _write_predictions(path: Path, names: list[str], class_names: list[str], outputs: Array, best: Array) -> None:

@@ -94,7 +94,7 @@ def classify(
         known = read_labels(labels, scene, fitting)
         # Checked now, and not after minutes of training.
         pixels_in(min_area, scene.grid)
-        inputs = input_files(scene, labels, boundary, *fitting.sources)
+        inputs = input_files(scene, labels, *fitting.sources)
         with run_folder(folder, runner, overwrite=overwrite, inputs=inputs) as scratch:
             trained = fit_on(scene, known, recipe, fitting, runner, validate=True)
             result = write_map(trained, scene, trained.parcels_on(scene), MapOptions.among(keywords), scratch, folder)

@@ -90,7 +90,7 @@ def inspect(
                 f"and a picture shows {window.shape[1]:,} x {window.shape[0]:,} pixels of it."
             )
         if picture:
-            inputs = input_files(scene, labels, boundary, legend)
+            inputs = input_files(scene, labels, legend)
             with run_folder(
                 picture.parent, runner, overwrite=overwrite, inputs=inputs, replaced=[picture.name]
             ) as scratch:

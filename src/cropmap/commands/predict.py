@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
 
 from cropmap.commands.chips import chips_to_predict, predict_chips
+from cropmap.commands.resuming import describe_job, resume_tiles
 from cropmap.commands.scenes_file import SceneEntry, read_scenes
 from cropmap.errors import CropmapError, listing
 from cropmap.labels.parcels import read_parcels
@@ -25,7 +26,6 @@ from cropmap.outputs.folder import (
     MODEL,
     REPORT,
     Folder,
-    describe_inputs,
     file_in,
     run_folder,
 )
@@ -47,6 +47,11 @@ class PredictOptions(MapOptions):
     parcel_layer: str | None = None
     encoding: str | None = None
     overwrite: bool = False
+
+    @property
+    def for_tiles(self) -> tuple[object, ...]:
+        """The settings that decide a map's tiles."""
+        return self.parcel_layer, self.encoding, self.min_area
 
 
 @documented(
@@ -89,7 +94,8 @@ def predict(
             return predict_scenes(path, read_scenes(scenes, images), imagery, options, Path(out), runner)
         trained = load_trained(path, runner)
         if chips := chips_to_predict(trained.model, images):
-            return predict_chips(trained, *chips, imagery, options, Path(out), overwrite)
+            chip_folder, names = chips
+            return predict_chips(trained, chip_folder, names, imagery, options, Path(out), overwrite)
         return _predict_scene(trained, images, imagery, options, Path(out))
 
 
@@ -108,10 +114,7 @@ def predict_scenes(
         journal = runner.journal
         assert journal
         trained = load_trained(model, runner)
-        keys = {
-            entry.name: _describe([model, *entry.images], imagery, options, entry, options.polygons)
-            for entry in entries
-        }
+        keys = {entry.name: _describe_scene(model, entry, imagery, options) for entry in entries}
         refuse_finished([entry for entry in entries if not journal.recall(keys[entry.name])], out, options.overwrite)
         for entry in entries:
             finished = journal.recall(keys[entry.name])
@@ -120,8 +123,10 @@ def predict_scenes(
                 areas[entry.name] = as_json.validate_json(finished)
                 continue
             with naming(entry.name):
-                of_scene = entry.applied_to(imagery), entry.applied_to(options)
-                areas[entry.name] = _predict_scene(trained, entry.images, *of_scene, folder, entry.labels).areas
+                scene_imagery = entry.applied_to(imagery)
+                scene_options = entry.applied_to(options)
+                result = _predict_scene(trained, entry.images, scene_imagery, scene_options, folder, entry.labels)
+            areas[entry.name] = result.areas
             journal.keep(keys[entry.name], as_json.dump_json(areas[entry.name]))
         rows = ([as_spreadsheet_text(name), *row] for name in areas for row in area_rows(areas[name]))
         write_table(scratch / SCENE_AREAS, ["scene", *AREA_HEADINGS], rows)
@@ -129,6 +134,12 @@ def predict_scenes(
     return ScenesResult(
         folder=out, report=report, notes=(), model=model, table=out / SCENE_AREAS, areas=areas, accuracy=None
     )
+
+
+def _describe_scene(model: Path, entry: SceneEntry, imagery: ImageOptions, options: PredictOptions) -> str:
+    options = entry.applied_to(options)
+    inputs = [model, *entry.images, options.parcels]
+    return describe_job(inputs, entry.applied_to(imagery), entry.name, options.for_tiles, options.polygons)
 
 
 def refuse_finished(entries: Sequence[SceneEntry], out: Path, overwrite: bool) -> None:
@@ -154,16 +165,7 @@ def _predict_scene(
         parcels = None
         if options.parcels is not None:
             parcels = read_parcels(options.parcels, scene.grid, options.parcel_layer, options.encoding)
-        inputs = input_files(scene, imagery.boundary, options.parcels)
+        inputs = input_files(scene, options.parcels)
         with map_folder(trained, out, options.overwrite, inputs) as scratch:
-            assert runner.journal
-            same_job = _describe([trained.path, *inputs], imagery, options, scene.fingerprint, scene.grid)
-            runner.journal.follow_tiles(same_job, options.overwrite)
+            resume_tiles(runner, scene, inputs, trained.file_stamps, options.for_tiles, overwrite=options.overwrite)
             return write_map(trained, scene, parcels, options, scratch, out)
-
-
-def _describe(files: Sequence[object], imagery: ImageOptions, options: PredictOptions, *settings: object) -> str:
-    """Everything that decides a map's tiles."""
-    sources = [*files, imagery.boundary, options.parcels]
-    how_read = replace(imagery, boundary=None), options.parcel_layer, options.encoding
-    return describe_inputs(sources, how_read, options.min_area, *settings)

@@ -1,13 +1,13 @@
 """`segment`: divide an image into objects."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from cropmap.arrays import Array
+from cropmap.commands.resuming import resume_tiles
 from cropmap.errors import CropmapError, keyword_listing
 from cropmap.labels.labels import Labels, LabelSource, read_labels
 from cropmap.labels.options import LabelOptions, LegendSource
@@ -19,7 +19,7 @@ from cropmap.model.scales import ChosenScale, levels_of
 from cropmap.objects.exporting import write_ids, write_outlines
 from cropmap.objects.feature_set import choose_object_features
 from cropmap.objects.hierarchy import Segments
-from cropmap.outputs.folder import OBJECTS, REPORT, SEGMENTS, Folder, describe_inputs, run_folder
+from cropmap.outputs.folder import OBJECTS, REPORT, SEGMENTS, Folder, run_folder
 from cropmap.outputs.outlines import ALL_OBJECT_FEATURES, LAYER
 from cropmap.parameters import documented
 from cropmap.recipes.loading import MethodOptions, load_single
@@ -87,15 +87,11 @@ def segment(
     ):
         measures, feature_notes = choose_object_features(scene, member.features if features else [ALL_OBJECT_FEATURES])
         notes = [*scene.notes, *(feature_notes if polygons else ())]
-        inputs = input_files(scene, labels, boundary, legend)
+        inputs = input_files(scene, labels, legend)
         with run_folder(
             out, runner, overwrite=overwrite, inputs=inputs, replaced=(SEGMENTS, OBJECTS, REPORT)
         ) as scratch:
-            assert runner.journal
-            how_read = replace(imagery, boundary=None), reading
-            runner.journal.follow_tiles(
-                describe_inputs(inputs, scene.fingerprint, scene.grid, recipe, how_read), overwrite
-            )
+            resume_tiles(runner, scene, inputs, recipe, reading, overwrite=overwrite)
             levels = levels_of(scene, segmentation, runner)
             if labels is None:
                 chosen = ChosenScale.among(levels, levels.best_without_labels)

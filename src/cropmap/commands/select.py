@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from cropmap.errors import CropmapError
+from cropmap.features.feature_set import FeatureSet
 from cropmap.labels.labels import LabelSource, read_labels
 from cropmap.labels.options import LabelOptions, LegendSource
 from cropmap.labels.vectors import ShapeSource
@@ -25,6 +26,7 @@ from cropmap.studies.selectors import SelectorResult, compare_selectors
 from cropmap.tiles.runner import Progress
 from cropmap.training.dataset import Dataset
 from cropmap.training.lessons import FINAL, prepare_lessons
+from cropmap.units.choosing import unit_of
 
 # Pixels of all the classes together.
 _MOST_PIXELS = 6000
@@ -70,16 +72,16 @@ def select(
     folder = Path(out)
     recipe = load_single(method, MethodOptions.among(keywords))
     (member,) = recipe.members
-    if member.unit == "parcel":
+    if unit_of(member).needs_parcels:
         raise CropmapError(
             '`select` works on pixels or objects. With parcels, add `settings={"selector": "rf-rfe"}` to `classify`.'
         )
     with open_for_one_run(images, ImageOptions.among(keywords), runner, labels=[labels]) as scene:
-        inputs = input_files(scene, labels, boundary, legend, method)
+        inputs = input_files(scene, labels, legend, method)
         with run_folder(out, runner, overwrite=overwrite, inputs=inputs, replaced=(REPORT, RECIPE, RESULTS)) as scratch:
             known = read_labels(labels, scene, LabelOptions.among(keywords))
             per_class = member.samples_per_class
-            if member.unit == "pixel":
+            if unit_of(member).extractor_type is FeatureSet:
                 per_class = min(per_class, _MOST_PIXELS // len(known.legend))
             plain = member.model_copy(update={"pool": False, "smoothing": 0, "samples_per_class": per_class})
             dataset = Dataset.build(scene, known, [plain], runner, folds=min(recipe.folds, _MOST_FOLDS), seed=seed)

@@ -2,18 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from cropmap.arrays import Array
+from cropmap.commands.resuming import resume_tiles
 from cropmap.errors import CropmapError
 from cropmap.features.feature_set import FeatureSet
 from cropmap.labels.vectors import ShapeSource
 from cropmap.library.opening import input_files, open_for_one_run
 from cropmap.library.results import StackResult
 from cropmap.library.running import RunOptions
-from cropmap.outputs.folder import Folder, describe_inputs, run_folder
+from cropmap.outputs.folder import Folder, run_folder
 from cropmap.parameters import documented
 from cropmap.recipes.loading import Method, MethodOptions, load_single
 from cropmap.scene import bands as vocabulary
@@ -73,13 +73,9 @@ def stack(
         derived = [feature.source for feature in extractor.features if feature.source not in scene.bands]
         if scene.unsure_of_offset and any(map(vocabulary.wavelength, extractor.layers.behind(derived))):
             raise offset_error(scene.unsure_of_offset, "its indices could be wrong")
-        inputs = input_files(scene, boundary, method)
+        inputs = input_files(scene, method)
         with run_folder(path.parent, runner, overwrite=overwrite, inputs=inputs, replaced=[path.name]) as scratch:
-            assert runner.journal
-            how_read = replace(imagery, boundary=None)
-            runner.journal.follow_tiles(
-                describe_inputs(inputs, scene.fingerprint, scene.grid, extractor, how_read), overwrite
-            )
+            resume_tiles(runner, scene, inputs, extractor, overwrite=overwrite)
             _write_features(scratch / path.name, scene, extractor, runner)
         return StackResult(path, tuple(extractor.names), scene.grid, (*scene.notes, *scene.notes_on_gaps, *notes))
 

@@ -5,11 +5,12 @@ import shlex
 import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
 from cropmap.commands.chips import refuse_scene_options
+from cropmap.commands.flags import flag_of
+from cropmap.commands.resuming import describe_job
 from cropmap.errors import CropmapError, listing
 from cropmap.labels.chips import LabelledChips, chip_folder
 from cropmap.labels.labels import LabelSource, read_labels
@@ -18,7 +19,7 @@ from cropmap.labels.vectors import ShapeSource
 from cropmap.library.opening import each_of, input_files, open_for_one_run
 from cropmap.library.results import StudyResult
 from cropmap.library.running import RunOptions
-from cropmap.outputs.folder import REPORT, RESULTS, Folder, describe_inputs, run_folder
+from cropmap.outputs.folder import REPORT, RESULTS, Folder, run_folder
 from cropmap.outputs.study_files import write_chip_split, write_results, write_split
 from cropmap.parameters import documented
 from cropmap.recipes.changing import with_changes
@@ -96,7 +97,7 @@ def study(
         scene = (
             None if labels is None else stack.enter_context(open_for_one_run(images, imagery, runner, labels=[labels]))
         )
-        inputs = input_files(scene, labels, boundary, legend, name) if scene else []
+        inputs = input_files(scene, labels, legend, name) if scene else []
         scratch = stack.enter_context(run_folder(out, runner, overwrite=overwrite, inputs=inputs, replaced=replaced))
         for variant, recipe in variants.recipes.items():
             (scratch / file_names[variant]).write_text(_as_saved(recipe, on_chips=not scene).to_toml(), "utf-8")
@@ -117,7 +118,7 @@ def study(
 
         plans = plan_variants(design, variants, datasets, runner)
         excerpt = busiest_excerpt(plans[0].dataset) if scene else None
-        same_job = describe_inputs(inputs, replace(imagery, boundary=None), reading, design.tested_per_class, seed)
+        same_job = describe_job(inputs, imagery, reading, design.tested_per_class, seed)
         runs = run_plans(plans, range(seed, seed + design.seeds), excerpt, same_job, runner)
         plans, runs = _without_failures(plans, runs, variants, runner)
         results = compare(plans, runs)
@@ -201,6 +202,6 @@ def _command(images: object, labels: object, given: Mapping[str, Any], recipe: P
         for file in typed(labels, "FILE"):
             words += ["--labels", file]
     for keyword, value in given.items():
-        words += [f"--{keyword.replace('_', '-')}", ",".join(typed(value, "FILE"))]
+        words += [flag_of(keyword), ",".join(typed(value, "FILE"))]
     words += ["--method", str(recipe), "-o", str(out)]
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)

@@ -86,7 +86,7 @@ def train(
         recipe = _savable_recipe(fitting)
         with open_for_one_run(images, imagery, runner, labels=[labels, test_labels]) as scene:
             known = read_labels(labels, scene, fitting)
-            inputs = input_files(scene, labels, boundary, *fitting.sources)
+            inputs = input_files(scene, labels, *fitting.sources)
             with run_folder(folder, runner, overwrite=overwrite, inputs=inputs) as scratch:
                 return write_training(fit_on(scene, known, recipe, fitting, runner, validate=True), scratch, folder)
 
@@ -121,7 +121,7 @@ def train_on_scenes(
             with naming(entry.name):
                 scene = stack.enter_context(open_for_one_run(entry.images, options, runner, season, entry.labels))
             opened[entry.name] = scene
-            inputs += input_files(scene, entry.labels, entry.parcels, options.boundary)
+            inputs += input_files(scene, entry.labels, entry.parcels)
         whole, sites = lay_out(opened)
         files_by_site = []
         for entry, site in zip(entries, sites, strict=True):

@@ -67,12 +67,12 @@ class FittedEstimator(TableClassifier):
             # an SVC calibrates its probabilities apart from its decisions.
             if not hasattr(self.estimator, "decision_function"):
                 return probabilities
-            return _favouring(probabilities, self._predicted(pixels))
+            return _agreeing_with(probabilities, self._predicted(pixels))
         predicted = self._predicted(pixels)
         scores = self._scores(pixels)
         if scores is None:
             return np.eye(self._classes, dtype=np.float32)[predicted]
-        return _favouring(softmax(scores, axis=1).astype(np.float32), predicted)
+        return _agreeing_with(softmax(scores, axis=1).astype(np.float32), predicted)
 
     def _predicted(self, pixels: Array) -> Array:
         return np.ravel(self.estimator.predict(pixels)).astype(np.intp)
@@ -91,7 +91,7 @@ class FittedEstimator(TableClassifier):
         return scores
 
 
-def _favouring(probabilities: Array, predicted: Array) -> Array:
+def _agreeing_with(probabilities: Array, predicted: Array) -> Array:
     """Where another class is more probable than the predicted one, the two swap their probabilities."""
     leading = probabilities.argmax(axis=1)
     pixels = np.flatnonzero(leading != predicted)

@@ -45,10 +45,11 @@ _PLOTTED_SIDE = 2400
 class CropMap:
     """A model on a scene. Nothing is mapped until it is asked for, and a window costs that window."""
 
-    def __init__(self, trained: Trained, scene: Scene, parcels: Parcels | None) -> None:
+    def __init__(self, trained: Trained, scene: Scene, parcels: ShapeSource | None) -> None:
         self._trained = trained
         self._scene = scene
-        self._parcels = parcels or trained.parcels_on(scene)
+        self._inputs = input_files(scene, trained.inputs, parcels)
+        self._parcels = trained.parcels_on(scene) if parcels is None else read_parcels(parcels, scene.grid)
         self._mapped_model = trained.model
         self._map = trained.map_of(scene, self._parcels)
 
@@ -122,8 +123,7 @@ class CropMap:
         grid = self._scene.grid
         pixels_in(min_area, grid)
         register = self._parcels if parcels is None else read_parcels(parcels, grid, parcel_layer, encoding)
-        inputs = input_files(self._scene, self._trained.inputs, parcels)
-        with map_folder(self._trained, Path(out), overwrite, inputs) as scratch:
+        with map_folder(self._trained, Path(out), overwrite, [*self._inputs, parcels]) as scratch:
             options = MapOptions(polygons=polygons, min_area=min_area)
             return write_map(self._trained, self._scene, register, options, scratch, Path(out))
 
@@ -156,10 +156,10 @@ class CropMap:
 
     def _map_for(self, parcels: Parcels) -> Map:
         """A member that classifies parcels classifies the ones that are asked about."""
-        crop_map = self._calibrated_map()
-        if any(fitted.member.unit == "parcel" for fitted in crop_map.blend.members):
+        scene_map = self._calibrated_map()
+        if any(fitted.unit.needs_parcels for fitted in scene_map.blend.members):
             return self._trained.map_of(self._scene, parcels)
-        return crop_map
+        return scene_map
 
     def _window(self, part: Any) -> Window:
         whole = self._scene.grid.window

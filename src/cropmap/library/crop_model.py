@@ -5,7 +5,6 @@ from pathlib import Path
 
 from cropmap.errors import CropmapError, counted
 from cropmap.labels.legend import Legend
-from cropmap.labels.parcels import read_parcels
 from cropmap.labels.vectors import ShapeSource
 from cropmap.library.crop_map import CropMap
 from cropmap.library.opening import open_for_reuse
@@ -61,7 +60,7 @@ class CropModel:
         """The map of a scene. The scene is checked now, and mapped when and where the map is read."""
         trained = self._trained
         scene = open_for_reuse(scene, ImageOptions(), trained.runner.memory, trained.model.imagery.season)
-        return CropMap(trained, scene, None if parcels is None else read_parcels(parcels, scene.grid))
+        return CropMap(trained, scene, parcels)
 
     @documented(path="The file to write, such as beet.cropmap.")
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
@@ -76,6 +75,7 @@ class CropModel:
         ) as scratch:
             evidence = trained.evidence
             save_model(scratch / path.name, trained.model, evidence)
+        trained.note_file(path)
         return path
 
     def __repr__(self) -> str:
@@ -105,4 +105,6 @@ def load(
 
 def load_trained(path: Path, runner: Runner) -> Trained:
     model, evidence = load_model(path, runner.device)
-    return Trained(model, runner, path=path, evidence=evidence)
+    trained = Trained(model, runner, evidence=evidence)
+    trained.note_file(path)
+    return trained

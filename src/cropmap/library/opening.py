@@ -82,7 +82,7 @@ def open_for_one_run(
 
 def input_files(scene: Scene, *sources: object) -> list[object]:
     """Everything that an output must not replace."""
-    return [*(raster.path for raster in scene.rasters), *each_of(*sources)]
+    return [*(raster.path for raster in scene.rasters), scene.options.boundary, *each_of(*sources)]
 
 
 def each_of(*sources: object) -> list[object]:

@@ -1,4 +1,4 @@
-"""What the commands return, and saving a map."""
+"""What the commands return."""
 
 from dataclasses import dataclass
 from datetime import date

@@ -36,8 +36,8 @@ class MapOptions(Options):
 
 @contextmanager
 def map_folder(trained: Trained, out: Path, overwrite: bool, inputs: Sequence[object]) -> Iterator[Path]:
-    """The `run_folder` for a map. A model that was loaded from `out` stays there, with its accuracy and review."""
-    beside_its_model = trained.path is not None and trained.path.resolve() == (out / files.MODEL).resolve()
+    """The `run_folder` for a map. If the model's own file is in `out`, it stays, with its accuracy and review."""
+    beside_its_model = trained.is_saved_as(out / files.MODEL)
     kept = (files.MODEL, files.ACCURACY) if beside_its_model else ()
     replaced = [name for name in files.RUN if name not in kept]
     # A folder from `train` has only a report to lose, and the new one says all that it said.
@@ -46,6 +46,9 @@ def map_folder(trained: Trained, out: Path, overwrite: bool, inputs: Sequence[ob
         if beside_its_model and (out / files.REVIEW).exists():
             shutil.copy(out / files.REVIEW, scratch)
         yield scratch
+        writes_model = (scratch / files.MODEL).exists()
+    if writes_model:
+        trained.note_file(out / files.MODEL)
 
 
 def write_training(trained: Trained, scratch: Path, out: Path) -> TrainResult:
@@ -94,37 +97,38 @@ def write_model_files(trained: Trained, scratch: Path) -> list[str]:
 def write_map(
     trained: Trained, scene: Scene, parcels: Parcels | None, options: MapOptions, scratch: Path, out: Path
 ) -> PredictResult:
-    """What `predict` writes, and on the scene that the model was just fitted to all that `classify` writes."""
-    dataset = trained.dataset_on(scene)
-    notes = write_model_files(trained, scratch) if dataset else []
+    """What `predict` writes, and on the images that the model was just fitted to all that `classify` writes."""
+    trained_here = trained.dataset is not None and trained.model.was_trained_on(scene)
+    notes = write_model_files(trained, scratch) if trained_here else []
     evidence = trained.evidence
     model = trained.model
-    crop_map = trained.map_of(scene, parcels)
+    scene_map = trained.map_of(scene, parcels)
     counter = trained.parcel_counter(scene, parcels) if parcels else None
     smallest_patch = pixels_in(options.min_area, scene.grid)
     with ExitStack() as stack:
-        mapper, runner = crop_map.mapper, crop_map.runner
+        mapper, runner = scene_map.mapper, scene_map.runner
         if smallest_patch > 1:
-            mapper = stack.enter_context(sieved(crop_map, smallest_patch, scratch))
+            mapper = stack.enter_context(sieved(scene_map, smallest_patch, scratch))
             runner = runner.here()
-        written = write_rasters(scratch, crop_map, mapper, evidence.familiarity, counter, runner)
+        written = write_rasters(scratch, scene_map, mapper, evidence.familiarity, counter, runner)
     write_areas(scratch / files.AREAS, written.areas)
-    labelled = dataset.labels.geometries if dataset else model.labels_on(crop_map.scene)
+    dataset = trained.dataset_on(scene)
+    labelled = dataset.labels.geometries if dataset else model.labels_on(scene)
     write_places_to_label(scratch / files.REVIEW, scene.grid, written.preview, model.legend, labelled)
     if counter and written.parcel_sums is not None:
         counter.write(scratch / files.PARCELS, written.parcel_sums)
-    _write_objects(crop_map, options.polygons, scratch)
-    notes += [note for note in crop_map.notes if note not in notes]
-    notes += _notes_on(crop_map, written, smallest_patch, counter)
+    _write_objects(scene_map, options.polygons, scratch)
+    notes += [note for note in scene_map.notes if note not in notes]
+    notes += _notes_on(scene_map, written, smallest_patch, counter)
     write_report(
         scratch / files.REPORT,
         model,
         evidence,
-        crop_map.scene,
+        scene_map.scene,
         notes=notes,
-        objects=_objects_section(crop_map),
+        objects=_objects_section(scene_map),
         written=written,
-        trained_here=bool(dataset),
+        trained_here=trained_here,
     )
     result = PredictResult(
         folder=out,
@@ -141,7 +145,7 @@ def write_map(
         objects=_published(files.OBJECTS, scratch, out),
         parcels=_published(files.PARCELS, scratch, out),
     )
-    if not dataset:
+    if not trained_here:
         return result
     return ClassifyResult(**vars(result), model=_published(files.MODEL, scratch, out), accuracy=evidence.accuracy)
 
@@ -150,36 +154,36 @@ def _published(name: str, scratch: Path, out: Path) -> Path | None:
     return out / name if (scratch / name).exists() else None
 
 
-def _segmenting_member(crop_map: Map) -> FittedMember | None:
+def _segmenting_member(scene_map: Map) -> FittedMember | None:
     """The first that maps this scene by its segments."""
-    for fitted in crop_map.blend.members:
-        if fitted.scale and fitted.zones(crop_map.working_scene, crop_map.runner, crop_map.parcels):
+    for fitted in scene_map.blend.members:
+        if fitted.scale and fitted.zones(scene_map.working_scene, scene_map.runner, scene_map.parcels):
             return fitted
     return None
 
 
-def _objects_section(crop_map: Map) -> dict[str, Any] | None:
-    fitted = _segmenting_member(crop_map)
+def _objects_section(scene_map: Map) -> dict[str, Any] | None:
+    fitted = _segmenting_member(scene_map)
     if not (fitted and fitted.scale):
         return None
-    scene = crop_map.working_scene
-    return objects_content(scene, fitted.scale, fitted.scale.levels_made(scene, crop_map.runner))
+    scene = scene_map.working_scene
+    return objects_content(scene, fitted.scale, fitted.scale.levels_made(scene, scene_map.runner))
 
 
-def _write_objects(crop_map: Map, polygons: bool, scratch: Path) -> None:
-    fitted = _segmenting_member(crop_map)
+def _write_objects(scene_map: Map, polygons: bool, scratch: Path) -> None:
+    fitted = _segmenting_member(scene_map)
     if fitted and fitted.scale:
         from cropmap.objects.exporting import write_ids
 
-        segments = fitted.scale.segments(crop_map.working_scene, crop_map.runner)
-        write_ids(scratch / files.SEGMENTS, [segments], crop_map.runner)
+        segments = fitted.scale.segments(scene_map.working_scene, scene_map.runner)
+        write_ids(scratch / files.SEGMENTS, [segments], scene_map.runner)
     if polygons:
         from cropmap.outputs.outlines import write_polygons
 
-        write_polygons(scratch, crop_map)
+        write_polygons(scratch, scene_map)
 
 
-def _notes_on(crop_map: Map, written: WrittenMap, smallest_patch: int, counter: ParcelCounter | None) -> list[str]:
+def _notes_on(scene_map: Map, written: WrittenMap, smallest_patch: int, counter: ParcelCounter | None) -> list[str]:
     notes = []
     if smallest_patch > 1:
         notes.append(
@@ -190,4 +194,4 @@ def _notes_on(crop_map: Map, written: WrittenMap, smallest_patch: int, counter: 
             f"{written.unfamiliar_share:.0%} of the map is unlike all the training labels, and its accuracy there is "
             f"unknown. {files.FAMILIAR} shows where."
         )
-    return [*notes, *crop_map.scene.notes_on_gaps, *(counter.notes if counter else ())]
+    return [*notes, *scene_map.scene.notes_on_gaps, *(counter.notes if counter else ())]

@@ -6,10 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
+from cropmap.errors import CropmapError
 from cropmap.labels.parcels import Parcels
 from cropmap.model.evidence import Evidence
 from cropmap.model.map import Map
 from cropmap.model.model import CrossValidation, Model
+from cropmap.outputs.folder import describe_inputs
 from cropmap.outputs.parcels import ParcelCounter
 from cropmap.scene.scene import Scene
 from cropmap.tiles.runner import Runner
@@ -29,7 +31,6 @@ class Trained:
         runner: Runner,
         *,
         inputs: Sequence[object] = (),
-        path: Path | None = None,
         evidence: Evidence | None = None,
         dataset: Dataset | None = None,
         quick: bool = False,
@@ -39,33 +40,49 @@ class Trained:
         self.runner = runner
         self.inputs = inputs
         """The files that it was fitted from."""
-        self.path = path
-        """The file that it was loaded from."""
         self.dataset = dataset
         self.known_evidence = evidence
         self._quick = quick
         self._training_map: Map | None = None
+        self.file_stamps: list[str] = []
+        """Of the files that it was loaded from or saved to, as they were then."""
+
+    def note_file(self, path: Path) -> None:
+        self.file_stamps.append(describe_inputs([path]))
+
+    def is_saved_as(self, path: Path) -> bool:
+        return describe_inputs([path]) in self.file_stamps
 
     def calibrate(self) -> None:
-        if self.dataset and self.dataset.source.files.closed and not self.known_evidence:
-            self.dataset = self.dataset.reopened()
+        """Fit the folds, if that has not been done."""
+        if not self.model.validation and self.dataset:
+            self.model = validated(self.model, self._open_dataset(), self.runner)
             self._training_map = None
-        if self.dataset and not self.model.validation:
-            self.model = validated(self.model, self.dataset, self.runner)
+
+    def _open_dataset(self) -> Dataset:
+        """The dataset, on its images opened anew if the user has closed the scene."""
+        assert self.dataset
+        closed = self.dataset.source
+        if closed.files.closed:
+            assert closed.reopen
+            source = closed.reopen()
+            if source.grid != closed.grid or not self.model.was_trained_on(source):
+                raise CropmapError("The training images have changed since the model was fitted. Fit it again.")
+            self.dataset = self.dataset.on(source)
             self._training_map = None
+        return self.dataset
 
     @cached_property
     def evaluation(self) -> Evaluation:
         self.calibrate()
-        assert self.dataset
-        return evaluate(self.model, self.dataset, self.map_of(self.dataset.source))
+        dataset = self._open_dataset()
+        return evaluate(self.model, dataset, self.map_of(dataset.source))
 
     @property
     def evidence(self) -> Evidence:
         if not self.known_evidence:
             accuracy = self.evaluation.accuracy
-            assert self.dataset
-            self.known_evidence = gather_evidence(self.model, self.dataset, accuracy, self._quick, self.runner)
+            self.known_evidence = gather_evidence(self.model, self._open_dataset(), accuracy, self._quick, self.runner)
         return self.known_evidence
 
     def dataset_on(self, scene: Scene) -> Dataset | None:

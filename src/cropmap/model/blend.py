@@ -40,11 +40,19 @@ class FittedMember:
         return unit_of(self.member)
 
     def zones(self, scene: Scene, runner: Runner, parcels: Parcels | None) -> Zones | None:
-        def segments() -> Zones:
-            assert self.scale
-            return self.scale.segments(scene, runner)
+        return zones_of(self.unit, self.scale, scene, runner, parcels)
 
-        return self.unit.zones(scene, segments, parcels)
+
+def zones_of(
+    unit: Unit, scale: ChosenScale | None, scene: Scene, runner: Runner, parcels: Parcels | None
+) -> Zones | None:
+    """The scene is segmented only if the unit asks for that."""
+
+    def segments() -> Zones:
+        assert scale
+        return scale.segments(scene, runner)
+
+    return unit.zones(scene, segments, parcels)
 
 
 @dataclass(frozen=True)

@@ -111,7 +111,7 @@ def _manifest_of(model: Model, evidence: Evidence) -> Manifest:
         chips=model.chips,
         imagery=model.imagery,
         legend=model.legend,
-        trained=list(model.trained),
+        trained=list(model.legend_positions),
         evidence=evidence,
         versions={"cropmap": __version__} | {name: metadata.version(name) for name in _LIBRARIES},
     )
@@ -129,7 +129,7 @@ def _model_of(manifest: Manifest, arrays: Arrays, workplace: Workplace) -> Model
         seed=manifest.seed,
         blend=Blend(tuple(members), manifest.finish),
         legend=manifest.legend,
-        trained=manifest.trained,
+        legend_positions=manifest.trained,
         imagery=manifest.imagery,
         anchors=arrays[_ANCHORS],
         chips=manifest.chips,

@@ -12,6 +12,7 @@ from cropmap.model.scales import ChosenScale
 from cropmap.recipes.member import Member
 from cropmap.recipes.recipe import MAX_MEMBERS, Recipe
 from cropmap.settings import Settings
+from cropmap.units.choosing import unit_of
 from cropmap.units.examples import Extractor
 
 FORMAT = 2
@@ -59,10 +60,11 @@ class Manifest(Settings):
 
     def _check_member(self, saved: SavedMember) -> None:
         bands = self.imagery.bands
-        of_pixels = saved.features.kind == "pixels"
-        if of_pixels != (saved.member.unit == "pixel") or (of_pixels and saved.features.bands != bands):
+        if not isinstance(saved.features, unit_of(saved.member).extractor_type):
             raise ValueError("its features are not those of its recipe")
-        if saved.member.segments != bool(saved.scale):
+        if saved.features.kind == "pixels" and saved.features.bands != bands:
+            raise ValueError("its features are not those of its recipe")
+        if saved.member.uses_segmentation != bool(saved.scale):
             raise ValueError("its objects are not those of its recipe")
         segmented_bands = saved.scale.segmenter.bands if saved.scale else ()
         if not {*saved.features.bands, *segmented_bands} <= set(bands):

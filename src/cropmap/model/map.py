@@ -14,7 +14,7 @@ from cropmap.model.areas import ClassArea, class_areas, tally
 from cropmap.model.blend import Blend
 from cropmap.model.finish import FinishedMapper
 from cropmap.model.imagery import Imagery
-from cropmap.model.matching import check_gaps
+from cropmap.model.matching import check_gaps, is_mostly_hidden
 from cropmap.scene.grid import Grid, Window, apply
 from cropmap.scene.scene import Scene
 from cropmap.tiles.runner import Runner
@@ -32,7 +32,7 @@ class Map:
     """The same at the model's pixel size."""
     blend: Blend
     legend: Legend
-    trained: Sequence[int]
+    legend_positions: Sequence[int]
     """The legend position of each of the classifiers' outputs."""
     imagery: Imagery
     """What the model was trained on."""
@@ -90,7 +90,7 @@ class Map:
             layers = cache.get((self._key, tile))
             if layers is None:
                 _, valid, probabilities = mapper.read_and_predict(scene, tile) or _without_data(tile)
-                layers = paint(valid, probabilities, self.legend, self.trained)
+                layers = paint(valid, probabilities, self.legend, self.legend_positions)
                 cache.put((self._key, tile), layers, sum(layer.nbytes for layer in layers))
             return layers
 
@@ -98,7 +98,11 @@ class Map:
         tiles = sorted(window.cut(mapper.tile_side), key=lambda tile: -tile.size)
         for tile, layers in zip(tiles, self.runner.map("Mapping", classify, tiles), strict=True):
             yield tile, *layers
-        check_gaps(self.scene, self.imagery)
+        if is_mostly_hidden(self.scene, self.imagery):
+            # The clouds may lie over this window alone.
+            all_tiles = scene.grid.window.cut(mapper.tile_side)
+            list(self.runner.map("Measuring clouds", lambda tile: scene.read(tile).size, all_tiles))
+            check_gaps(self.scene, self.imagery)
 
     @cached_property
     def _key(self) -> object:
@@ -126,11 +130,13 @@ class ResizingMapper(Mapper):
         return self.inner.read_and_predict_at(self.inner_scene, inner_rows.astype(int), inner_cols.astype(int))
 
 
-def paint(valid: Array, probabilities: Array, legend: Legend, trained: Sequence[int]) -> tuple[Array, Array]:
+def paint(valid: Array, probabilities: Array, legend: Legend, legend_positions: Sequence[int]) -> tuple[Array, Array]:
     """A tile's class values and confidence in percent, given the probabilities of its valid pixels."""
     outputs, best = most_probable(probabilities)
     # NO_CLASS counts from the end, and so finds NO_VALUE.
-    value_of_output = np.array([*(legend[position].value for position in trained), NO_VALUE], value_type(legend))
+    value_of_output = np.array(
+        [*(legend[position].value for position in legend_positions), NO_VALUE], value_type(legend)
+    )
     values = np.full(valid.shape, NO_VALUE, value_of_output.dtype)
     values[valid] = value_of_output[outputs]
     confidence = np.full(valid.shape, NO_CONFIDENCE, np.uint8)

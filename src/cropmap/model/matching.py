@@ -68,11 +68,16 @@ def notes_on_date(scene: Scene, imagery: Imagery) -> list[str]:
     ]
 
 
+def is_mostly_hidden(scene: Scene, imagery: Imagery) -> bool:
+    """Whether clouds hide most of a new scene's season, as far as it has been read."""
+    shares = list(scene.filled_shares.values())
+    return bool(shares and np.mean(shares) > _HIDDEN_SHARE) and scene.fingerprint not in imagery.places
+
+
 def check_gaps(scene: Scene, imagery: Imagery) -> None:
-    """The gaps are known only once the composites are made."""
-    filled = scene.filled_shares
-    if filled and np.mean(list(filled.values())) > _HIDDEN_SHARE and scene.fingerprint not in imagery.places:
-        hidden = [period for period, share in filled.items() if share > _HIDDEN_SHARE]
+    """For a scene that has been read whole."""
+    if is_mostly_hidden(scene, imagery):
+        hidden = [period for period, share in scene.filled_shares.items() if share > _HIDDEN_SHARE]
         raise CropmapError(
             f"Clouds or missing dates hide most of the season that the model needs, above all {listing(hidden)}. "
             "Add clear images of that time."

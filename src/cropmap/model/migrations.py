@@ -23,7 +23,7 @@ def _from_format_1(old: Content) -> Content:
     members = []
     for saved in old["members"]:
         member = Member.model_validate(with_chip_unit(saved["recipe"]))
-        scale = old["objects"] if member.segments else None
+        scale = old["objects"] if member.uses_segmentation else None
         members.append({"member": member, "features": saved["features"], "scale": scale})
     finish = dict(old["finish"])
     finish["corrections"] = finish.pop("trust")

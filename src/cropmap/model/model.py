@@ -55,7 +55,7 @@ class Model:
     seed: int
     blend: Blend
     legend: Legend
-    trained: Sequence[int]
+    legend_positions: Sequence[int]
     """The legend position of each of the classifiers' outputs. A class with no usable label is not among them."""
     imagery: Imagery
     anchors: Array
@@ -67,7 +67,7 @@ class Model:
     @property
     def classes(self) -> Legend:
         """The class of each of the classifiers' outputs."""
-        return tuple(self.legend[position] for position in self.trained)
+        return tuple(self.legend[position] for position in self.legend_positions)
 
     @property
     def depends_on_pixel_size(self) -> bool:
@@ -94,17 +94,23 @@ class Model:
             working_scene=working_scene,
             blend=self.blend,
             legend=self.legend,
-            trained=self.trained,
+            legend_positions=self.legend_positions,
             imagery=self.imagery,
             parcels=parcels,
             notes=(*notes, *notes_on_date(scene, self.imagery)),
             runner=runner,
         )
 
+    def was_trained_on(self, scene: Scene) -> bool:
+        return self._training_transform(scene) is not None
+
     def labels_on(self, scene: Scene) -> Array:
         """A point in each training label, in the scene's pixels; none unless the model was trained on this scene."""
-        transform = self.imagery.places.get(scene.fingerprint)
+        transform = self._training_transform(scene)
         if not transform:
             return shapely.points(np.zeros((0, 2)))
         rows, cols, _ = self.anchors.T
         return shapely.points(*apply(~scene.grid.transform @ Affine(*transform), cols + 0.5, rows + 0.5))
+
+    def _training_transform(self, scene: Scene) -> Sequence[float] | None:
+        return self.imagery.places.get(match_scene(scene, self.imagery).fingerprint)

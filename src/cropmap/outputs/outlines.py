@@ -26,25 +26,25 @@ ALL_OBJECT_FEATURES = "S8"
 _REGIONS_AT_ONCE = 20_000
 
 
-def write_polygons(folder: Path, crop_map: Map) -> None:
+def write_polygons(folder: Path, scene_map: Map) -> None:
     """From the map.tif and confidence.tif in the folder."""
-    first, *others = crop_map.blend.members
+    first, *others = scene_map.blend.members
     zones = None
-    if not others and not crop_map.blend.finish.edge_radius and first.unit.keeps_zones_whole:
-        zones = first.zones(crop_map.working_scene, crop_map.runner, crop_map.parcels)
+    if not others and not scene_map.blend.finish.edge_radius and first.unit.keeps_zones_whole:
+        zones = first.zones(scene_map.working_scene, scene_map.runner, scene_map.parcels)
     if not zones:
-        _write_regions(folder, crop_map.scene.grid, crop_map.legend)
+        _write_regions(folder, scene_map.scene.grid, scene_map.legend)
         return
     features = first.features
     if not isinstance(features, ObjectFeatures):
-        features, _ = choose_object_features(crop_map.working_scene, [ALL_OBJECT_FEATURES])
+        features, _ = choose_object_features(scene_map.working_scene, [ALL_OBJECT_FEATURES])
     values, confidence = _of_each_zone(folder, zones)
-    names = _names_by_value(crop_map.legend)
+    names = _names_by_value(scene_map.legend)
 
     def describe(ids: Array) -> Columns:
         return {"class": names[values[ids]], "confidence": confidence[ids].astype(np.int32)}
 
-    write_outlines(folder / OBJECTS, LAYER, crop_map.working_scene, zones, features, describe, crop_map.runner)
+    write_outlines(folder / OBJECTS, LAYER, scene_map.working_scene, zones, features, describe, scene_map.runner)
 
 
 def _write_regions(folder: Path, grid: Grid, legend: Legend) -> None:

@@ -29,6 +29,7 @@ from cropmap.tiles.vector_writer import Columns, VectorWriter, unused_name
 from cropmap.training.dataset import Dataset
 from cropmap.units.mapper import Mapper, columns_of
 from cropmap.units.probabilities import NO_CLASS, most_probable, summed_by
+from cropmap.validation.folds import NEVER_HELD_OUT
 from cropmap.validation.proportions import Proportions
 
 # Where a parcel's result comes from, if not from a fold.
@@ -68,11 +69,9 @@ class ParcelCounter:
         """For a dataset that was split around the parcels. `proportions` are those of the final map."""
         assert dataset.parcels
         parcels = dataset.parcels.parcels
-        fold_of_field = np.full(dataset.samples.fields.max() + 1, _WITHHELD)
-        rows, fold_of_row = dataset.held_out(len(validation.blends))
-        fold_of_field[dataset.samples.fields[rows]] = fold_of_row
+        folds = dataset.fold_of_field(len(validation.blends))[dataset.parcels.fields]
         sources = np.full(len(parcels), _FROM_MAP)
-        sources[dataset.parcels.numbers] = fold_of_field[dataset.parcels.fields]
+        sources[dataset.parcels.numbers] = np.where(folds == NEVER_HELD_OUT, _WITHHELD, folds)
 
         def mapper_of(fold: int) -> Mapper:
             blend = validation.blends[fold]
@@ -80,7 +79,7 @@ class ParcelCounter:
             smoothed = blend.smoothed_mapper(dataset.scene, runner, parcels, lambda zones: _zones_near(zones, shapes))
             return FinishedMapper(smoothed, blend.finish, proportions)
 
-        classes = tuple(dataset.labels.legend[position] for position in dataset.trained)
+        classes = tuple(dataset.labels.legend[position] for position in dataset.legend_positions)
         return cls(
             parcels, classes, dataset.scene, sources, [mapper_of(fold) for fold in range(len(validation.blends))]
         )
@@ -88,10 +87,10 @@ class ParcelCounter:
     def no_sums(self) -> Array:
         return np.zeros((len(self.parcels), 2, len(self.classes)))
 
-    def sum_map(self, crop_map: Map) -> Array:
+    def sum_map(self, scene_map: Map) -> Array:
         """The sums of a map that is not being written, from the tiles that have parcels."""
-        mapper = crop_map.mapper
-        scene = crop_map.scene_for(crop_map.scene.grid.window)
+        mapper = scene_map.mapper
+        scene = scene_map.scene_for(scene_map.scene.grid.window)
         tiles = scene.grid.window.cut(mapper.tile_side)
         outlines = [shapely.box(tile.left, tile.top, tile.right, tile.bottom) for tile in tiles]
         reached = np.unique(shapely.STRtree(self.parcels.geometries).query(outlines)[0])
@@ -101,7 +100,7 @@ class ParcelCounter:
             return self.sum_tile(tile, *predicted[1:]) if predicted else {}
 
         sums = self.no_sums()
-        for result in crop_map.runner.map("Mapping parcels", sum_tile, [tiles[number] for number in reached]):
+        for result in scene_map.runner.map("Mapping parcels", sum_tile, [tiles[number] for number in reached]):
             if result:
                 sums[result["parcels"]] += result["parcel_sums"]
         return sums

@@ -32,17 +32,17 @@ class WrittenMap:
 
 def write_rasters(
     folder: Path,
-    crop_map: Map,
+    scene_map: Map,
     mapper: Mapper,
     familiarity: Familiarity,
     parcels: ParcelCounter | None,
     runner: Runner,
 ) -> WrittenMap:
     """`mapper` is the map's own, or one that has sieved it."""
-    grid = crop_map.scene.grid
-    scene = crop_map.scene_for(grid.window)
-    legend = crop_map.legend
-    trained = crop_map.trained
+    grid = scene_map.scene.grid
+    scene = scene_map.scene_for(grid.window)
+    legend = scene_map.legend
+    legend_positions = scene_map.legend_positions
     preview = Preview(scene)
     step = preview.step
     shown_bands = preview.band_positions
@@ -53,7 +53,7 @@ def write_rasters(
         if not predicted:
             return {}
         bands, valid, probabilities = predicted
-        values, confidence = paint(valid, probabilities, legend, trained)
+        values, confidence = paint(valid, probabilities, legend, legend_positions)
         classified = values != NO_VALUE
         familiar = np.full(tile.shape, NOT_MAPPED, np.uint8)
         familiar[classified] = familiarity.covers(bands, classified)
@@ -92,7 +92,7 @@ def write_rasters(
                 parcel_sums[result["parcels"]] += result["parcel_sums"]
         if not totals.any():
             raise scene.no_data_error()
-        check_gaps(scene, crop_map.imagery)
+        check_gaps(scene, scene_map.imagery)
         list(runner.map("Writing", TileWriter.finish, [confidence_file, map_file, familiar_file]))
     return WrittenMap(
         class_areas(legend, totals, grid), float(unfamiliar_pixels / totals[0].sum()), preview, parcel_sums

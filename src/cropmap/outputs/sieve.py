@@ -61,21 +61,21 @@ class _StoredMapper(Mapper):
 
 
 @contextmanager
-def sieved(crop_map: Map, smallest_patch: int, scratch: Path) -> Iterator[Mapper]:
+def sieved(scene_map: Map, smallest_patch: int, scratch: Path) -> Iterator[Mapper]:
     """Maps the whole scene to disk, and gives a mapper that reads it back without the patches of fewer pixels."""
-    grid = crop_map.scene.grid
-    mapper = crop_map.mapper
-    classify = partial(_classify, crop_map.scene_for(grid.window), mapper)
+    grid = scene_map.scene.grid
+    mapper = scene_map.mapper
+    classify = partial(_classify, scene_map.scene_for(grid.window), mapper)
     tiles = grid.window.cut(mapper.tile_side)
     with (
-        closing(TileWriter(scratch / "levels", grid, "uint8", 0, [""] * len(crop_map.trained), "")) as levels,
+        closing(TileWriter(scratch / "levels", grid, "uint8", 0, [""] * len(scene_map.legend_positions), "")) as levels,
         closing(TileWriter(scratch / "classes", grid, "uint16", 0, [""], "")) as classes,
     ):
-        for tile, result in zip(tiles, crop_map.runner.over_tiles("Classifying", classify, tiles), strict=True):
+        for tile, result in zip(tiles, scene_map.runner.over_tiles("Classifying", classify, tiles), strict=True):
             if result:
                 levels.write(tile, result["levels"])
                 classes.write(tile, result["classes"])
-        _sieve(classes, grid.window, smallest_patch, crop_map.runner)
+        _sieve(classes, grid.window, smallest_patch, scene_map.runner)
         yield _StoredMapper(levels, classes)
 
 

@@ -120,7 +120,7 @@ def _for_estimator(estimator: ScikitLearnClassifier) -> Recipe:
 
 
 def _check_member(member: Member, method: str, space_was_set: bool) -> None:
-    if not member.segments and member.segmentation != Segmentation():
+    if not member.uses_segmentation and member.segmentation != Segmentation():
         raise CropmapError(
             f"The method '{method}' does not segment the image, so it has no use for a scale, object size or shape. "
             'Choose `method="obia-rf"`, or `method="forest"` with `settings={"pool": True}`.'

@@ -76,6 +76,5 @@ class Member(Named):
         return self
 
     @property
-    def segments(self) -> bool:
-        """Whether its `segmentation` is used."""
+    def uses_segmentation(self) -> bool:
         return self.unit == "object" or self.pool or self.learner.pixel_budget is not None

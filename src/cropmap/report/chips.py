@@ -60,7 +60,7 @@ def _curves(model: Model, evaluation: Evaluation) -> dict[str, Any] | None:
     precision_series = []
     rate_series = []
     areas = {}
-    for position, probabilities in zip(model.trained, evaluation.probabilities, strict=True):
+    for position, probabilities in zip(model.legend_positions, evaluation.probabilities, strict=True):
         is_class = evaluation.reference.classes == position
         if is_class.all() or not is_class.any():
             continue

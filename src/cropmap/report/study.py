@@ -50,7 +50,7 @@ def write_study_report(
 ) -> None:
     """`about` has the study, its effort, the input files, failures, notes and the winner's command."""
     dataset = plans[0].dataset
-    legend = tuple(dataset.labels.legend[position] for position in dataset.trained)
+    legend = tuple(dataset.labels.legend[position] for position in dataset.legend_positions)
     splits = []
     for kind in dict.fromkeys(plan.split for plan in plans):
         of_kind = [result for result in results if result.split == kind]

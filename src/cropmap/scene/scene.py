@@ -189,7 +189,7 @@ class Scene:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A digest of the first file's pixels, whatever its name, and whatever part of it is used."""
+        """A digest of the first band's pixels, whatever its file is called, and whatever part of it is used."""
         return self.cache.once(("fingerprint", self.key), self._digest_probe)
 
     @property

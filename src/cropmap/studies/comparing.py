@@ -110,7 +110,7 @@ def _paired_test(best: Plan, best_runs: Sequence[Run], other: Plan, other_runs: 
     best_answers = np.array([run.mapped for run in best_runs])[:, in_best]
     other_answers = np.array([run.mapped for run in other_runs])[:, in_other]
     answers = [best_answers, other_answers]
-    return paired_p_value(tested.classes, tested.weights, dataset.groups[rows], answers, len(dataset.trained))
+    return paired_p_value(tested.classes, tested.weights, dataset.groups[rows], answers, len(dataset.legend_positions))
 
 
 def paired_p_value(reference: Array, weights: Array, groups: Array, answers: Sequence[Array], classes: int) -> float:

@@ -110,4 +110,4 @@ def _size(recipe: Recipe, dataset: Dataset) -> tuple[int, int] | None:
     feature_count = len(dataset.features_for(member))
     if member.selection.selector != "none" and member.selection.count:
         feature_count = min(member.selection.count, feature_count)
-    return network_size(member.learner, feature_count, len(dataset.trained))
+    return network_size(member.learner, feature_count, len(dataset.legend_positions))

@@ -43,7 +43,7 @@ def cross_validate(
             for of_member, fitted in zip(lessons, fits, strict=True)
         ]
         mappers.append(EdgeMapper(MixingMapper(members), edges, radii) if edges else MixingMapper(members))
-    shape = len(radii), len(recipe.members), len(dataset.trained)
+    shape = len(radii), len(recipe.members), len(dataset.legend_positions)
     layers = probabilities_at(dataset.scene, mappers, tested, int(np.prod(shape)), runner, fold_of_row)
     layers = layers.reshape(*shape, len(rows))
 
@@ -67,7 +67,7 @@ def _member_mapper(
     if not zones:
         return fitted.unit.mapper(scene, fitted.features, fitted.classifier, None, runner)
     ids = None if only_at is None else np.unique(zones.at(only_at.rows, only_at.cols))
-    by_zone = ZoneMapper(zones, ids, len(dataset.trained))
+    by_zone = ZoneMapper(zones, ids, len(dataset.legend_positions))
     assert lesson.examples.zone_of_sample is not None
     if np.isin(by_zone.ids, lesson.examples.zone_of_sample).all():
         examples = lesson.examples.narrowed(fitted.features)

@@ -45,7 +45,7 @@ class Dataset:
     scene: Scene
     """The same, with the bands that the members need."""
     labels: Labels
-    trained: Array
+    legend_positions: Array
     """The legend position of each class that has samples. The samples' own classes count through these."""
     samples: Samples
     census: Census
@@ -89,8 +89,8 @@ class Dataset:
         if not reached.all():
             census = replace(census, outside_parcels=len(np.setdiff1d(samples.fields, samples.fields[reached])))
             samples = samples[reached]
-        trained, outputs = np.unique(samples.classes, return_inverse=True)
-        _require_two_classes(labels, trained, in_parcels=not reached.all())
+        legend_positions, outputs = np.unique(samples.classes, return_inverse=True)
+        _require_two_classes(labels, legend_positions, in_parcels=not reached.all())
         samples = replace(samples, classes=outputs)
 
         test = draw_test_set(scene, test_labels, labels, runner) if test_labels else None
@@ -106,7 +106,7 @@ class Dataset:
             source=source,
             scene=scene,
             labels=labels,
-            trained=trained,
+            legend_positions=legend_positions,
             samples=samples,
             census=census,
             draw=draw,
@@ -130,12 +130,8 @@ class Dataset:
         """The same samples, split so that the labels on one of these parcels are held out together."""
         return replace(self, parcels=LabelledParcels.find(parcels, self.labels, self.samples), memo=Cache())
 
-    def reopened(self) -> Self:
-        """On the same images, after its scene was closed."""
-        assert self.source.reopen
-        source = self.source.reopen()
-        if (source.fingerprint, source.grid) != (self.sites[0].scene.fingerprint, self.scene.grid):
-            raise CropmapError("The training images have changed since the model was fitted. Fit it again.")
+    def on(self, source: Scene) -> Self:
+        """The same samples on another opening of the same images."""
         return replace(self, source=source, scene=replace(source, bands=self.scene.bands), memo=Cache())
 
     @property
@@ -151,7 +147,7 @@ class Dataset:
 
     @property
     def class_names(self) -> list[str]:
-        return [self.labels.legend[position].name for position in self.trained]
+        return [self.labels.legend[position].name for position in self.legend_positions]
 
     @property
     def chip_size(self) -> ChipSize | None:
@@ -182,13 +178,13 @@ class Dataset:
             return self.samples
         samples, _ = draw_samples(self.scene, self.labels, runner, *draw, self.seed)
         samples = samples[np.isin(samples.fields, self.samples.fields)]
-        return replace(samples, classes=np.searchsorted(self.trained, samples.classes))
+        return replace(samples, classes=np.searchsorted(self.legend_positions, samples.classes))
 
     def folds_of(self, samples: Samples) -> Sequence[Fold]:
         """The same split for another draw, whose training pixels keep the gap to the pixels that are tested."""
         if samples is self.samples or not self.split:
             return self.folds
-        fold_of_sample = self.fold_at(samples) if self.fold_at else self._fold_of_field()[samples.fields]
+        fold_of_sample = self.fold_at(samples) if self.fold_at else self.fold_of_field(len(self.folds))[samples.fields]
         folds = []
         for number, fold in enumerate(self.folds):
             others = np.flatnonzero(fold_of_sample != number)
@@ -200,11 +196,12 @@ class Dataset:
     def imagery(self, bands: tuple[str, ...]) -> Imagery:
         """What a model with these bands records about its training images."""
         imagery = Imagery.of(replace(self.scene, bands=bands), len(self.source.bands))
-        places = {site.scene.fingerprint: site.transform[:6] for site in self.sites}
+        places = {replace(site.scene, bands=bands).fingerprint: site.transform[:6] for site in self.sites}
         return imagery.model_copy(update={"places": places, "pixel_size": self.sites[0].scene.grid.pixel_size})
 
-    def _fold_of_field(self) -> Array:
-        rows, fold_of_row = self.held_out(len(self.folds))
+    def fold_of_field(self, fold_count: int) -> Array:
+        """Which of the first folds holds out each field, or NEVER_HELD_OUT."""
+        rows, fold_of_row = self.held_out(fold_count)
         fold_of_field = np.full(self.samples.fields.max() + 1, NEVER_HELD_OUT)
         fold_of_field[self.samples.fields[rows]] = fold_of_row
         return fold_of_field
@@ -218,12 +215,12 @@ def _testing_draw(members: Sequence[Member]) -> Draw:
     return max([_FEWEST_COMPARED, *modest]), 1
 
 
-def _require_two_classes(labels: Labels, trained: Array, in_parcels: bool) -> None:
-    if len(trained) >= 2:
+def _require_two_classes(labels: Labels, legend_positions: Array, in_parcels: bool) -> None:
+    if len(legend_positions) >= 2:
         return
     names = [map_class.name for map_class in labels.legend]
-    problem = f"only one usable class, '{names[trained[0]]}'" if len(trained) else "no usable class"
-    lost = [name for position, name in enumerate(names) if position not in trained]
+    problem = f"only one usable class, '{names[legend_positions[0]]}'" if len(legend_positions) else "no usable class"
+    lost = [name for position, name in enumerate(names) if position not in legend_positions]
     if lost:
         place = "outside the parcels" if in_parcels else "off the image"
         problem += f" (the labels of {listing(lost)} lie {place} or on nodata)"

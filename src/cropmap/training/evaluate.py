@@ -38,7 +38,7 @@ def evaluate(model: Model, dataset: Dataset, training_map: Map) -> Evaluation:
 
 def evaluate_chips(model: Model, reference: Samples, probabilities: Array, validation: Validation) -> Evaluation:
     """For chips whose classes are positions in the model's legend."""
-    mapped = np.array(model.trained)[probabilities.argmax(axis=0)]
+    mapped = np.array(model.legend_positions)[probabilities.argmax(axis=0)]
     accuracy = accuracy_of(reference, mapped, reference.fields, model.legend, validation)
     accuracy.weighting = BY_THE_CHIP
     return Evaluation(accuracy, reference, probabilities)
@@ -48,7 +48,9 @@ def evaluate_training_chips(model: Model, dataset: Dataset, training_map: Map) -
     samples = dataset.samples
     probabilities = _classify(training_map, training_map.working_mapper, samples)
     validation = Validation(method="training data", description="The model on the very chips that it learnt from.")
-    return evaluate_chips(model, replace(samples, classes=dataset.trained[samples.classes]), probabilities, validation)
+    return evaluate_chips(
+        model, replace(samples, classes=dataset.legend_positions[samples.classes]), probabilities, validation
+    )
 
 
 def mapped_proportions(model: Model, training_map: Map) -> Proportions | None:
@@ -61,20 +63,20 @@ def mapped_proportions(model: Model, training_map: Map) -> Proportions | None:
 
 def _classify(training_map: Map, mapper: Mapper, samples: Samples) -> Array:
     scene = training_map.working_scene
-    return probabilities_at(scene, [mapper], samples, len(training_map.trained), training_map.runner)
+    return probabilities_at(scene, [mapper], samples, len(training_map.legend_positions), training_map.runner)
 
 
-def _on_folds(dataset: Dataset, folds: CrossValidation, proportions: Proportions | None) -> Evaluation:
-    probabilities = folds.probabilities(proportions)
+def _on_folds(dataset: Dataset, cross_validation: CrossValidation, proportions: Proportions | None) -> Evaluation:
+    probabilities = cross_validation.probabilities(proportions)
     outputs, _ = most_probable(probabilities)
     classified = outputs != NO_CLASS
-    rows = folds.rows[classified]
+    rows = cross_validation.rows[classified]
     tested = dataset.samples[rows]
-    reference = replace(tested, classes=dataset.trained[tested.classes])
-    mapped = dataset.trained[outputs[classified]]
+    reference = replace(tested, classes=dataset.legend_positions[tested.classes])
+    mapped = dataset.legend_positions[outputs[classified]]
     groups = dataset.groups[rows]
     legend = dataset.labels.legend
-    validation = describe_split(dataset, len(folds.blends))
+    validation = describe_split(dataset, len(cross_validation.blends))
     accuracy = accuracy_of(reference, mapped, groups, legend, validation)
     if proportions and len(rows):
         weighted = replace(reference, weights=_weights_by_the_map(tested, proportions.shares))
@@ -121,6 +123,6 @@ def _on_test_set(dataset: Dataset, test: TestSet, training_map: Map) -> Evaluati
         caution=" ".join(cautions) or None,
     )
     reference = replace(samples, classes=positions[samples.classes])
-    mapped = dataset.trained[outputs[classified]]
+    mapped = dataset.legend_positions[outputs[classified]]
     accuracy = accuracy_of(reference, mapped, samples.fields, legend, validation, unknown_classes)
     return Evaluation(accuracy, reference, probabilities[:, classified])

@@ -37,7 +37,7 @@ _SUM_WEIGHT = 100
 
 def untested_finish(dataset: Dataset, recipe: Recipe, edges: dict[str, float]) -> Finish:
     """The choice before any label is held out."""
-    class_count = len(dataset.trained)
+    class_count = len(dataset.legend_positions)
     plenty = _plenty(dataset)
     trust = np.array([member.trust for member in recipe.members]) @ [1 - plenty, plenty] + 1e-9
     label_sizes = np.bincount(dataset.samples.fields, dataset.samples.weights)
@@ -58,7 +58,7 @@ def choose_finish(dataset: Dataset, recipe: Recipe, edges: dict[str, float], row
     """`layers` are the (radii, members, classes, samples) probabilities of these held-out rows of the dataset."""
     tested = dataset.samples[rows]
     untested = untested_finish(dataset, recipe, edges)
-    rarest = 1 / (len(np.unique(tested.fields)) + len(dataset.trained))
+    rarest = 1 / (len(np.unique(tested.fields)) + len(dataset.legend_positions))
     if len(np.unique(tested.classes)) < 2:
         return untested.model_copy(update={"rarest": rarest})
     plenty = _plenty(dataset)
@@ -75,10 +75,10 @@ def choose_finish(dataset: Dataset, recipe: Recipe, edges: dict[str, float], row
     scores[untested.edge_radius] += _LEAD / group_count**0.5
     radius = max(scores, key=scores.__getitem__)
 
-    corrections = np.zeros(len(dataset.trained))
+    corrections = np.zeros(len(dataset.legend_positions))
     if recipe.proportions:
         corrections = plenty * _distinctness(mixes[radius], tested)
-    temperature, biases = 1.0, np.zeros(len(dataset.trained))
+    temperature, biases = 1.0, np.zeros(len(dataset.legend_positions))
     if recipe.calibrate or corrections.any():
         temperature, biases = fit_calibration(mixes[radius], tested.classes, tested.fields, bool(corrections.any()))
     return Finish(

@@ -30,20 +30,22 @@ def fit(dataset: Dataset, recipe: Recipe, runner: Runner, validate: bool = False
     folds = dataset.tested_folds(recipe) if validate else ()
     lessons = _lessons(dataset, recipe, [FINAL, *folds], runner)
     fits = fit_members(lessons, dataset.seed, runner)
+    final_members = [final for final, *_ in fits]
     validation = None
     if validate:
-        fold_lessons = [of_member[1:] for of_member in lessons]
-        validation = cross_validate(dataset, recipe, fold_lessons, [of_member[1:] for of_member in fits], runner)
+        fold_lessons = [in_folds for _, *in_folds in lessons]
+        fold_fits = [in_folds for _, *in_folds in fits]
+        validation = cross_validate(dataset, recipe, fold_lessons, fold_fits, runner)
         finish = validation.finish
     else:
         finish = untested_finish(dataset, recipe, measure_edges(dataset.scene) if any(recipe.edge_radii) else {})
-    bands, blend = _with_fewest_bands(dataset.scene, Blend.of([of_member[0] for of_member in fits], finish))
+    bands, blend = _with_fewest_bands(dataset.scene, Blend.of(final_members, finish))
     return Model(
         recipe=recipe,
         seed=dataset.seed,
         blend=blend,
         legend=dataset.labels.legend,
-        trained=dataset.trained.tolist(),
+        legend_positions=dataset.legend_positions.tolist(),
         imagery=dataset.imagery(bands),
         anchors=_anchors(dataset.samples),
         chips=dataset.chip_size,
@@ -53,8 +55,6 @@ def fit(dataset: Dataset, recipe: Recipe, runner: Runner, validate: bool = False
 
 def validated(model: Model, dataset: Dataset, runner: Runner) -> Model:
     """The model with its folds, and with its confidence calibrated on them. No pixel changes its class."""
-    if model.validation:
-        return model
     validation = fit_folds(dataset, model.recipe, runner)
     return replace(model, blend=replace(model.blend, finish=validation.finish), validation=validation)
 

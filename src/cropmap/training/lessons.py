@@ -4,12 +4,12 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-import numpy as np
-
+from cropmap.arrays import Array
 from cropmap.errors import CropmapError, listing
 from cropmap.features.feature_set import FeatureSet
 from cropmap.labels.samples import Samples
 from cropmap.learners.training_set import gather
+from cropmap.model.blend import zones_of
 from cropmap.model.scales import ChosenScale, levels_of
 from cropmap.objects.feature_set import ObjectFeatures, choose_object_features
 from cropmap.objects.zones import Zones
@@ -19,7 +19,7 @@ from cropmap.training.dataset import Dataset
 from cropmap.training.scale_choice import best_levels, score_scales
 from cropmap.units.choosing import unit_of
 from cropmap.units.examples import Examples, Extractor
-from cropmap.validation.folds import Fold
+from cropmap.validation.folds import Fold, Split
 
 if TYPE_CHECKING:
     from cropmap.objects.levels import Levels
@@ -56,15 +56,12 @@ def prepare_lessons(
         scale = None
         if segmentation:
             scale = _scale(dataset, levels_of(scene, segmentation, runner), features, samples, fold, runner)
-
-        def segments() -> Zones:
-            assert scale
-            return scale.segments(scene, runner)
-
-        zones = unit.zones(scene, segments, parcels)
+        zones = zones_of(unit, scale, scene, runner, parcels)
         if isinstance(features, ObjectFeatures):
             assert zones
-            examples = _object_examples(dataset, features, samples, zones, zones if scale else member.unit, runner)
+            # Parcels and chips are the same in every fold, though each gets new `Zones` of them.
+            zones_key = zones if scale else member.unit
+            examples = _object_examples(dataset, features, samples, zones, zones_key, runner)
         else:
             examples = _pixel_examples(dataset, features, samples, max(member.learner.halo, halo), runner)
             if zones:
@@ -104,21 +101,24 @@ def _scale(
     if len(levels.segments) < 2 or len(dataset.folds) < 2:
         return ChosenScale.among(levels, levels.best_without_labels)
 
-    def score() -> np.ndarray:
+    def score() -> Array:
         measures = features
         if not isinstance(measures, ObjectFeatures):
             measures, _ = choose_object_features(dataset.scene, [_FEATURES_FOR_SCALES])
         by_level = [_object_examples(dataset, measures, samples, zones, zones, runner) for zones in levels.segments]
         return score_scales(by_level, samples, _folds(dataset, samples), dataset.seed, runner)
 
-    key = "scale scores", tuple(levels.segments)
+    # Members and variants share the scores, so that they are compared on the same objects.
+    scores_by_split: dict[Split | None, Array] = dataset.memo.once(("scale scores", tuple(levels.segments)), dict)
     if dataset.fold_at:
         # A random split is made of the objects of the level that was chosen first, so its folds have no other.
-        scores = dataset.memo.once(key, score)
+        split = next(iter(scores_by_split), dataset.split)
         fold = FINAL
     else:
-        scores = dataset.memo.once((key, dataset.split), score)
-        dataset.memo.once(key, lambda: scores)
+        split = dataset.split
+    if split not in scores_by_split:
+        scores_by_split[split] = score()
+    scores = scores_by_split[split]
     row = 0 if fold is FINAL else 1 + fold
     return ChosenScale.among(levels, best_levels(scores)[row], scores[0].tolist())
 

@@ -60,7 +60,7 @@ def _cautions(dataset: Dataset, split: Split) -> list[str]:
             f"Position alone predicts these labels (kappa {split.position_kappa:.2f}), because each class was labelled "
             "in its own part of the scene. Elsewhere the accuracy may be lower: label each class in more places."
         ]
-    if np.median(dataset.samples.fields_per_class(len(dataset.trained))) <= _FEW_FIELDS:
+    if np.median(dataset.samples.fields_per_class(len(dataset.legend_positions))) <= _FEW_FIELDS:
         return [
             f"Most classes have {_FEW_FIELDS} fields or fewer. Holding one out takes away much of what the map learnt "
             "from, so these figures are rough and tend to be too low. Label five or more fields of each class."

@@ -10,6 +10,7 @@ from cropmap.recipes.recipe import Recipe
 from cropmap.scene.grid import describe_length
 from cropmap.scene.scene import Scene
 from cropmap.tiles.runner import Runner
+from cropmap.units.choosing import unit_of
 
 
 def suited(
@@ -41,8 +42,8 @@ def obstacle(member: Member, scene: Scene, counts: Sequence[ClassCount], has_par
     fields = sum(count.fields for count in counts)
     pixels = sum(count.pixels for count in counts)
     if not any(member.trust):
-        return "the effort is reduced"
-    if member.unit == "parcel" and not has_parcels:
+        return "its trust is 0, which saves time"
+    if unit_of(member).needs_parcels and not has_parcels:
         return "it classifies parcels, whose outlines are given with `parcels=`"
     if member.coarsest_pixel and pixel_size >= member.coarsest_pixel:
         return f"pixels of {describe_length(pixel_size)} do not show the shapes of plants"

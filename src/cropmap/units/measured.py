@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 
 class MeasuredUnit(Unit):
+    extractor_type = ObjectFeatures
+
     def choose_features(self, scene: Scene) -> tuple[Extractor, list[str]]:
         features, notes = choose_object_features(scene, self.member.features)
         if not self.member.keep:
@@ -38,7 +40,7 @@ class MeasuredUnit(Unit):
 
     def depends_on_pixel_size(self, features: Extractor) -> bool:
         assert isinstance(features, ObjectFeatures)
-        return bool(self.member.segments or features.greys or features.geometry)
+        return bool(self.member.uses_segmentation or features.greys or features.geometry)
 
     def mapper(
         self, scene: Scene, features: Extractor, classifier: Classifier, by_zone: ZoneMapper | None, runner: Runner
@@ -53,7 +55,7 @@ class MeasuredUnit(Unit):
             measured = measure(scene, zones, features, batch)
             if not len(measured.ids):
                 return {}
-            return {"ids": measured.ids, "evidence": _classified(measured.table, classifier)}
+            return {"ids": measured.ids, "votes": _classified(measured.table, classifier)}
 
         for answers in runner.over_tiles("Classifying objects", classify, plan_batches(scene, zones, by_zone.ids)):
             if answers:
@@ -86,6 +88,8 @@ class SegmentUnit(MeasuredUnit):
 
 class ParcelUnit(MeasuredUnit):
     """It gives no class outside the parcels."""
+
+    needs_parcels = True
 
     def zones(self, scene: Scene, segments: Callable[[], Zones], parcels: Parcels | None) -> Zones:
         return self._zones(scene, parcels)

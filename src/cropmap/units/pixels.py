@@ -32,6 +32,7 @@ _LARGEST_OBJECTS = 600
 class PixelUnit(Unit):
     """Each pixel gets a class of its own."""
 
+    extractor_type = FeatureSet
     keeps_zones_whole = False
 
     def choose_features(self, scene: Scene) -> tuple[Extractor, list[str]]:
@@ -48,7 +49,7 @@ class PixelUnit(Unit):
         return features.halo + self.member.learner.halo + self.member.smoothing
 
     def depends_on_pixel_size(self, features: Extractor) -> bool:
-        return bool(self.member.segments or features.halo or self.member.learner.halo)
+        return bool(self.member.uses_segmentation or features.halo or self.member.learner.halo)
 
     def zones(self, scene: Scene, segments: Callable[[], Zones], parcels: Parcels | None) -> Zones | None:
         return None
@@ -78,7 +79,7 @@ class PixelUnit(Unit):
             if not wanted.any():
                 return {}
             present, owners = np.unique(ids[wanted], return_inverse=True)
-            return {"ids": present, "evidence": summed_by(owners, by_pixel.predict(excerpt, tile, wanted))}
+            return {"ids": present, "votes": summed_by(owners, by_pixel.predict(excerpt, tile, wanted))}
 
         for sums in runner.over_tiles("Pooling", add_up, scene.grid.window.cut(by_pixel.tile_side)):
             if sums:

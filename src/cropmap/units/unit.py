@@ -27,6 +27,8 @@ class Unit(ABC):
 
     keeps_zones_whole: ClassVar[bool] = True
     """Whether all the pixels of a zone get one class."""
+    needs_parcels: ClassVar[bool] = False
+    extractor_type: ClassVar[type[Extractor]]
 
     @abstractmethod
     def choose_features(self, scene: Scene) -> tuple[Extractor, list[str]]:

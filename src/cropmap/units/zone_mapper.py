@@ -9,7 +9,7 @@ from cropmap.units.mapper import Excerpt, Mapper
 
 
 class ZoneMapper(Mapper):
-    """Gives every pixel the probabilities of its zone. `add` the evidence for each zone, and then `normalise`."""
+    """Gives every pixel the probabilities of its zone. `add` the votes of each zone, and then `normalise`."""
 
     def __init__(self, zones: Zones, ids: Array | None, class_count: int) -> None:
         """For the zones with these rising ids, or for all."""
@@ -20,8 +20,8 @@ class ZoneMapper(Mapper):
         self._column_of_id[self.ids] = np.arange(1, len(self.ids) + 1)
         self._table = np.zeros((class_count, len(self.ids) + 1), np.float32)
 
-    def add(self, ids: Array, evidence: Array) -> None:
-        self._table[:, self._column_of_id[ids]] += evidence
+    def add(self, ids: Array, votes: Array) -> None:
+        self._table[:, self._column_of_id[ids]] += votes
 
     def normalise(self) -> None:
         self._table /= np.maximum(self._table.sum(axis=0), 1e-12)
