@@ -2,6 +2,7 @@
 
 import inspect
 import io
+import pickle
 import re
 import subprocess
 import sys
@@ -163,6 +164,63 @@ def test_a_scikit_learn_classifier_maps_but_is_not_saved(estimator, farm, tmp_pa
     assert farm.agreement(result.map) > 0.9
     assert result.model is None
     assert any("pickle" in note for note in result.notes)
+
+
+def test_a_classifier_is_measured_as_it_was_when_it_was_fitted(noisy_farm):
+    estimator = KNeighborsClassifier(1)
+    options = {"features": "bands", "quick": True}
+    expected = cropmap.fit(noisy_farm.image, noisy_farm.labels, method=estimator, **options).accuracy
+    model = cropmap.fit(noisy_farm.image, noisy_farm.labels, method=estimator, **options)
+    estimator.set_params(n_neighbors=300)
+    assert model.accuracy == expected
+
+
+def test_the_same_paths_give_training_parcels_their_folds_until_the_file_changes(tmp_path):
+    farm = make_farm(tmp_path)
+    model = cropmap.fit(farm.image, farm.labels, **FOREST)
+    assert set(model.predict(farm.image).parcels(farm.labels)["basis"]) == {"held out"}
+    other = make_farm(tmp_path, seed=1)
+    assert np.mean(model.predict(other.image).read() == other.truth) > 0.9
+
+
+def test_a_fitted_model_can_be_sent_to_another_process(farm, model):
+    assert np.array_equal(
+        pickle.loads(pickle.dumps(model)).predict(farm.image).read(), model.predict(farm.image).read()
+    )
+
+
+def test_a_scene_and_its_map_take_the_same_windows(farm, model):
+    scene = cropmap.open(farm.image)
+    crop_map = model.predict(scene)
+    for window in (np.s_[10:15, 30:50], rasterio.windows.Window(30, 10, 20, 5)):
+        assert np.array_equal(scene.read(window), farm.values[:, 10:15, 30:50])
+        assert np.array_equal(crop_map.read(window), crop_map.read(scene.grid.window)[10:15, 30:50])
+    assert np.array_equal(scene.read(), farm.values)
+
+
+def test_minus_one_is_unlabelled_and_a_colour_alone_renames_nothing(farm):
+    sparse = np.where(np.random.default_rng(0).random(farm.truth.shape) < 0.02, farm.truth - 1, -1)
+    model = cropmap.fit(farm.values, sparse, legend={0: "#ff0000"}, **FOREST)
+    assert [map_class.name for map_class in model.legend] == ["0", "1", "2"]
+    assert model.legend[0].colour == "#ff0000"
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda farm, model: cropmap.open(farm.image, dates=("2020", "2021")), "`dates=` takes a text, not this tuple"),
+        (lambda farm, model: cropmap.open(farm.image, bands=[1, 2, 3, 4, 5]), "`bands=` takes a name for each"),
+        (lambda farm, model: cropmap.load(model), "takes a text or a path, not this CropModel"),
+        (lambda farm, model: model.predict(farm.image).save(None), "`out=` takes"),
+        (lambda farm, model: cropmap.fit(farm.image, farm.labels, settings="trees=5"), "takes a dictionary"),
+        (lambda farm, model: cropmap.fit(farm.image, farm.labels, progress=True), "takes a function"),
+        (lambda farm, model: cropmap.fit(farm.image, farm.labels, shrink="30m"), "takes a number"),
+        (lambda farm, model: cropmap.fit(farm.image, pandas.DataFrame({"class": ["a"]})), "not DataFrame"),
+    ],
+)
+def test_an_argument_of_the_wrong_type_is_named(farm, model, call, message):
+    with pytest.raises(cropmap.CropmapError, match=message):
+        call(farm, model)
 
 
 def test_a_model_is_measured_and_saved_after_its_scene_was_closed(farm, model, tmp_path):

@@ -1,9 +1,15 @@
 """What each keyword of the public functions means. Their docstrings and the command line's help are made from this."""
 
+import functools
 import inspect
+import os
 import textwrap
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from numbers import Real
+from types import NoneType, UnionType
+from typing import Any, TypeVar, Union, cast, get_args, get_origin
+
+from cropmap.errors import CropmapError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -77,18 +83,50 @@ _ALSO_IN_PYTHON = {
     "parcels": "A file or a GeoDataFrame.",
     "scheduler": "Or a Dask client.",
 }
+# For each annotation, what passes for it and what a message calls it.
+_PLAIN_TYPES: dict[Any, tuple[Any, str]] = {
+    str: (str, "a text"),
+    os.PathLike: (os.PathLike, "a path"),
+    int: (Real, "a number"),
+    float: (Real, "a number"),
+    Sequence: (Iterable, "a list"),
+    Mapping: (Mapping, "a dictionary"),
+    Callable: (Callable, "a function"),
+}
 
 
-def documented(**own_meanings: str) -> Callable[[Function], Function]:
-    """Adds every parameter to a function's docstring. The keywords give meanings that are particular to it."""
+def public(**own_meanings: str) -> Callable[[Function], Function]:
+    """Documents each parameter and checks its type. The keywords give meanings that are particular to the function."""
 
     def decorate(function: Function) -> Function:
+        signature = inspect.signature(function)
+
+        @functools.wraps(function)
+        def checked(*arguments: Any, **keywords: Any) -> Any:
+            for name, value in signature.bind(*arguments, **keywords).arguments.items():
+                _check_type(signature.parameters[name], value)
+            return function(*arguments, **keywords)
+
         lines = [inspect.cleandoc(function.__doc__ or ""), "", "Parameters", "----------"]
-        for name in inspect.signature(function).parameters:
+        for name in signature.parameters:
             if name != "self":
                 meaning = own_meanings.get(name) or f"{MEANINGS[name]} {_ALSO_IN_PYTHON.get(name, '')}".strip()
                 lines += [name, textwrap.indent(meaning, "    ")]
-        function.__doc__ = "\n".join(lines)
-        return function
+        checked.__doc__ = "\n".join(lines)
+        return cast(Function, checked)
 
     return decorate
+
+
+def _check_type(parameter: inspect.Parameter, value: object) -> None:
+    """Only for parameters of plain types. Images, labels and shapes are checked by their readers."""
+    if value is None and parameter.default is not parameter.empty:
+        return
+    annotation = parameter.annotation
+    alternatives = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else [annotation]
+    types = [get_origin(alternative) or alternative for alternative in alternatives if alternative is not NoneType]
+    if not all(kind in _PLAIN_TYPES for kind in types):
+        return
+    if not any(isinstance(value, _PLAIN_TYPES[kind][0]) for kind in types):
+        wanted = " or ".join(dict.fromkeys(_PLAIN_TYPES[kind][1] for kind in types))
+        raise CropmapError(f"`{parameter.name}=` takes {wanted}, not this {type(value).__name__}.")

@@ -23,12 +23,12 @@ from cropmap.library.running import RunOptions
 from cropmap.outputs.folder import ACCURACY, AREAS, MAP, MODEL, REPORT, REVIEW, Folder, file_in, run_folder
 from cropmap.outputs.review import TRAINED_ON
 from cropmap.outputs.tables import write_accuracy, write_areas
-from cropmap.parameters import documented
+from cropmap.parameters import public
 from cropmap.report.page import write_assessment_report
 from cropmap.tiles.runner import Progress
 
 
-@documented(labels="The reference: a filled-in sample, or labels of any kind.")
+@public(labels="The reference: a filled-in sample, or labels of any kind.")
 def assess(
     run: str | os.PathLike[str],
     *,

@@ -20,7 +20,7 @@ from cropmap.library.running import RunOptions
 from cropmap.library.saving import MapOptions, write_map
 from cropmap.outputs.folder import MODEL, Folder, run_folder
 from cropmap.outputs.sieve import pixels_in
-from cropmap.parameters import documented
+from cropmap.parameters import public
 from cropmap.recipes.loading import AUTO, Method, load_recipe
 from cropmap.scene.finding import Images
 from cropmap.scene.options import ImageOptions
@@ -28,7 +28,7 @@ from cropmap.scene.scene import Scene
 from cropmap.tiles.runner import Progress
 
 
-@documented()
+@public()
 def classify(
     images: Images | Scene = (),
     *,

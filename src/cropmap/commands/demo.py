@@ -5,7 +5,7 @@ from pathlib import Path
 from cropmap.commands.classify import classify
 from cropmap.library.results import ClassifyResult
 from cropmap.outputs.folder import Folder
-from cropmap.parameters import documented
+from cropmap.parameters import public
 from cropmap.tiles.runner import Progress
 
 _DATA = Path(__file__).parent.parent / "data"
@@ -13,7 +13,7 @@ IMAGE = _DATA / "indian_pines.tif"
 LABELS = _DATA / "indian_pines_fields.geojson"
 
 
-@documented()
+@public()
 def demo(
     out: Folder = "cropmap-demo",
     *,

@@ -20,7 +20,7 @@ from cropmap.library.running import RunOptions
 from cropmap.model.areas import SQUARE_METRES_PER_HECTARE
 from cropmap.outputs.folder import Folder, run_folder
 from cropmap.outputs.preview import read_preview
-from cropmap.parameters import documented
+from cropmap.parameters import public
 from cropmap.recipes.loading import AUTO, load_recipe
 from cropmap.report.overlay import draw_labels
 from cropmap.scene.bands import split
@@ -35,7 +35,7 @@ from cropmap.training.suiting import obstacle
 _MOST_VALUES_READ = 200_000_000
 
 
-@documented(out="The PNG file in which to draw the labels over the image.")
+@public(out="The PNG file in which to draw the labels over the image.")
 def inspect(
     images: Images | Scene,
     *,

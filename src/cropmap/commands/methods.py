@@ -1,13 +1,13 @@
 """`methods`: the shipped methods and their recipes."""
 
 from cropmap.library.results import MethodInfo
-from cropmap.parameters import documented
+from cropmap.parameters import public
 from cropmap.recipes.loading import load_recipe, shipped_names
 from cropmap.recipes.printing import as_toml
 from cropmap.recipes.study import load_study, study_names
 
 
-@documented(name="A method, a study or a recipe file. Where a method has a study's name, the study is NAME-study.")
+@public(name="A method, a study or a recipe file. Where a method has a study's name, the study is NAME-study.")
 def methods(name: str | None = None) -> list[MethodInfo]:
     """Every method and study, or just the named one."""
     method_names = shipped_names()

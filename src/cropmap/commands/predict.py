@@ -31,7 +31,7 @@ from cropmap.outputs.folder import (
 )
 from cropmap.outputs.sieve import pixels_in
 from cropmap.outputs.tables import AREA_HEADINGS, area_rows, as_spreadsheet_text, write_table
-from cropmap.parameters import documented
+from cropmap.parameters import public
 from cropmap.scene.finding import Images
 from cropmap.scene.options import ImageOptions
 from cropmap.scene.scene import Scene
@@ -54,7 +54,7 @@ class PredictOptions(MapOptions):
         return self.parcel_layer, self.encoding, self.min_area
 
 
-@documented(
+@public(
     model="A model file, or the folder of a run that holds one.",
     images="The scene's images; or, for a model of chips, a folder of them.",
 )

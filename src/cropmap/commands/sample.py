@@ -16,7 +16,7 @@ from cropmap.library.running import RunOptions
 from cropmap.options import checked_seed
 from cropmap.outputs.folder import ACCURACY, MAP, SAMPLE_LAYER, Folder, file_in, run_folder
 from cropmap.outputs.review import write_layer
-from cropmap.parameters import documented
+from cropmap.parameters import public
 from cropmap.tiles.runner import Progress
 from cropmap.validation.areas import allocate, points_for
 from cropmap.validation.metrics import Accuracy
@@ -31,7 +31,7 @@ _GUESSED_ACCURACY = 0.75
 _BELIEVED_ACCURACIES = (0.5, 0.85)
 
 
-@documented(out="The GeoPackage to write.")
+@public(out="The GeoPackage to write.")
 def sample(
     run: str | os.PathLike[str],
     *,

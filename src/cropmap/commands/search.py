@@ -16,7 +16,7 @@ from cropmap.labels.boundary import read_boundary
 from cropmap.labels.vectors import ShapeSource
 from cropmap.library.results import FoundItem, SearchResult
 from cropmap.outputs.folder import Folder, run_folder
-from cropmap.parameters import documented
+from cropmap.parameters import public
 from cropmap.scene.dates import DateRange
 from cropmap.tiles.runner import Runner
 
@@ -29,7 +29,7 @@ _RETRIES = 4
 _LONGEST_FILE_NAME = 200
 
 
-@documented(
+@public(
     catalogue="The address of a STAC API.",
     boundary="Polygons of the area: a file, a GeoDataFrame, or a shapely polygon in longitude and latitude.",
     dates="Such as 2026-04-01/2026-10-31.",

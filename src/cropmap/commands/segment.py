@@ -21,7 +21,7 @@ from cropmap.objects.feature_set import choose_object_features
 from cropmap.objects.hierarchy import Segments
 from cropmap.outputs.folder import OBJECTS, REPORT, SEGMENTS, Folder, run_folder
 from cropmap.outputs.outlines import ALL_OBJECT_FEATURES, LAYER
-from cropmap.parameters import documented
+from cropmap.parameters import public
 from cropmap.recipes.loading import MethodOptions, load_single
 from cropmap.recipes.recipe import Recipe
 from cropmap.report.objects import write_segment_report
@@ -36,7 +36,7 @@ from cropmap.training.lessons import FINAL, prepare_lessons
 _METHOD = "obia-rf"
 
 
-@documented(labels="Known classes, by which the scale is chosen.")
+@public(labels="Known classes, by which the scale is chosen.")
 def segment(
     images: Images | Scene,
     *,

@@ -14,7 +14,7 @@ from cropmap.library.results import SelectResult
 from cropmap.library.running import RunOptions
 from cropmap.outputs.folder import RECIPE, REPORT, RESULTS, Folder, run_folder
 from cropmap.outputs.tables import as_spreadsheet_text, write_table
-from cropmap.parameters import documented
+from cropmap.parameters import public
 from cropmap.recipes.loading import Method, MethodOptions, load_single
 from cropmap.recipes.recipe import Recipe
 from cropmap.recipes.selection import Selection
@@ -33,7 +33,7 @@ _MOST_PIXELS = 6000
 _MOST_FOLDS = 3
 
 
-@documented(method="The method or recipe whose features are ranked.")
+@public(method="The method or recipe whose features are ranked.")
 def select(
     images: Images | Scene,
     *,

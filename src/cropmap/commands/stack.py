@@ -14,7 +14,7 @@ from cropmap.library.opening import input_files, open_for_one_run
 from cropmap.library.results import StackResult
 from cropmap.library.running import RunOptions
 from cropmap.outputs.folder import Folder, run_folder
-from cropmap.parameters import documented
+from cropmap.parameters import public
 from cropmap.recipes.loading import Method, MethodOptions, load_single
 from cropmap.scene import bands as vocabulary
 from cropmap.scene.finding import Images
@@ -30,9 +30,7 @@ from cropmap.units.choosing import unit_of
 _OF_PLAIN_BANDS = "max-likelihood"
 
 
-@documented(
-    out="The GeoTIFF to write.", method="The method or recipe whose features are written; by default the bands."
-)
+@public(out="The GeoTIFF to write.", method="The method or recipe whose features are written; by default the bands.")
 def stack(
     images: Images | Scene,
     *,

@@ -21,7 +21,7 @@ from cropmap.library.results import StudyResult
 from cropmap.library.running import RunOptions
 from cropmap.outputs.folder import REPORT, RESULTS, Folder, run_folder
 from cropmap.outputs.study_files import write_chip_split, write_results, write_split
-from cropmap.parameters import documented
+from cropmap.parameters import public
 from cropmap.recipes.changing import with_changes
 from cropmap.recipes.networks import PatchNet
 from cropmap.recipes.recipe import Recipe
@@ -43,7 +43,7 @@ _CHIP_SPLIT = "split.csv"
 _OF_THE_STUDY = ("seeds", "split", "folds", "test_share", "tested_per_class")
 
 
-@documented(
+@public(
     name="A study that `cropmap methods` lists, or your own file.",
     images="The scene's images; or, without labels, a folder with a subfolder of chips for each class.",
 )

@@ -20,7 +20,7 @@ from cropmap.library.running import RunOptions
 from cropmap.library.saving import write_training
 from cropmap.model.file import require_savable
 from cropmap.outputs.folder import Folder, run_folder
-from cropmap.parameters import documented
+from cropmap.parameters import public
 from cropmap.recipes.loading import AUTO, Method, load_recipe
 from cropmap.recipes.recipe import Recipe
 from cropmap.scene.finding import Images
@@ -30,7 +30,7 @@ from cropmap.tiles.runner import Progress, Runner
 from cropmap.training.sites import join_labels, lay_out, naming
 
 
-@documented(
+@public(
     images="The scene's images; or, without labels, a folder with a subfolder of chips for each class.",
     method="One of `cropmap methods`, or your own recipe.",
 )

@@ -12,6 +12,7 @@ from cropmap.labels.rasters import CLASS_TAG, looks_like_an_image, read_label_ra
 from cropmap.labels.vectors import Shapes
 from cropmap.scene.grid import Grid
 from cropmap.scene.raster import quiet_about_georeferencing
+from cropmap.scene.xarrays import require_even_spacing, spatial_dimensions
 
 _NAME = "the label array"
 # GDAL traces regions in 32-bit integers. The lowest of them marks unlabelled pixels where 0 is a class.
@@ -35,11 +36,9 @@ def read_label_array(array: Any, frame: Grid) -> Shapes:
     if isinstance(array, np.ndarray):
         return _read_values(array, frame, frame, nodata=None, tags={})
 
+    import rioxarray  # noqa: F401 (registers the .rio accessor)
+
     tags = {key: name for key, name in array.attrs.items() if CLASS_TAG.fullmatch(str(key))}
-    try:
-        import rioxarray  # noqa: F401 (registers the .rio accessor)
-    except ImportError:
-        return _read_values(array.to_numpy(), frame, frame, array.attrs.get("_FillValue"), tags)
     nodata = array.rio.nodata if array.rio.encoded_nodata is None else array.rio.encoded_nodata
     array = _with_rows_first(array)
     return _read_values(array.to_numpy(), _grid_of(array, frame), frame, nodata, tags)
@@ -47,8 +46,7 @@ def read_label_array(array: Any, frame: Grid) -> Shapes:
 
 def _with_rows_first(array: Any) -> Any:
     """Dimensions whose names do not say which is which are taken as rows and then columns."""
-    if str(array.dims[0]).casefold() in ("x", "lon", "longitude"):
-        array = array.transpose()
+    array = array.transpose(*(spatial_dimensions(array) or array.dims))
     return array.rio.set_spatial_dims(y_dim=array.dims[0], x_dim=array.dims[1], inplace=False)
 
 
@@ -57,6 +55,7 @@ def _grid_of(array: Any, frame: Grid) -> Grid:
     has_coordinates = all(name in array.coords and array[name].dtype.kind in "iuf" for name in array.dims)
     if not array.rio.crs and (frame.transform.is_identity or not has_coordinates):
         return frame
+    require_even_spacing(array, array.dims)
     # A stored transform is out of date once the array has been thinned or flipped.
     transform = array.rio.transform(recalc=has_coordinates)
     if transform.is_identity:
@@ -73,14 +72,17 @@ def _read_values(values: Array, grid: Grid, frame: Grid, nodata: float | None, t
         raise _wrong_shape(values.shape, frame)
     numbers = np.ma.getdata(values)
     unlabelled = np.ma.getmaskarray(values) | ~np.isfinite(numbers)
+    # scikit-learn marks what is unlabelled with -1.
+    is_negative = (numbers < 0) & ~unlabelled
+    unlabelled |= is_negative
     if nodata is not None:
         unlabelled |= numbers == nodata
     with np.errstate(invalid="ignore"):
         whole_numbers = numbers.astype(np.int32)
-    if ((whole_numbers != numbers) & ~unlabelled).any():
+    if ((whole_numbers != numbers) & (is_negative | ~unlabelled)).any():
         raise looks_like_an_image(_NAME)
     # As in a label raster, 0 can be a class only where another value is declared to mean "unlabelled".
-    fill = _INT32.min if nodata else 0
+    fill = _INT32.min if nodata or is_negative.any() else 0
     whole_numbers[unlabelled] = fill
 
     profile = {"driver": "GTiff", "count": 1, "dtype": "int32", "nodata": fill, "tiled": True}

@@ -194,9 +194,11 @@ def _name_and_colour(meaning: object) -> tuple[str, str]:
             return SKIP, ""
         case [name, str() as colour] if _is_class_name(name):
             return class_name(name), colour.strip()
+        case str() as colour if re.fullmatch("#[0-9a-fA-F]{6}", colour):
+            return "", colour
         case name if _is_class_name(name):
             return class_name(name), ""
-    raise ValueError('give a new name, a pair such as ("maize", "#f2c230"), or None to skip the class')
+    raise ValueError('give a new name, a colour, a pair such as ("maize", "#f2c230"), or None to skip the class')
 
 
 def _is_class_name(value: object) -> bool:

@@ -88,7 +88,7 @@ class Shapes:
         if grid.crs and not self.crs:
             raise CropmapError(
                 f"{self.name} has no coordinate system (is its .prj missing?). {self.compare_extents(grid)} "
-                "Assign the one that it was drawn in (in QGIS: Assign Projection)."
+                "Assign the one that it was drawn in (in QGIS: Assign Projection; in GeoPandas: set_crs)."
             )
         points, shape_of_point = shapely.get_coordinates(self.geometries, return_index=True)
         x, y = points.T
@@ -124,7 +124,7 @@ def is_path(source: object) -> TypeGuard[str | os.PathLike[str]]:
 
 def is_geodataframe(source: Any) -> bool:
     """Decided without importing GeoPandas."""
-    return hasattr(source, "set_geometry") and source.ndim == 2
+    return hasattr(source, "set_geometry") and hasattr(type(source), "crs") and source.ndim == 2
 
 
 def is_kml(path: Path) -> bool:

@@ -2,9 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
-
-import rasterio.windows
+from typing import TYPE_CHECKING, Literal
 
 from cropmap.arrays import Array
 from cropmap.errors import CropmapError, counted
@@ -19,11 +17,11 @@ from cropmap.library.trained import Trained
 from cropmap.model.map import NO_CONFIDENCE, NO_VALUE, Map
 from cropmap.outputs.folder import Folder
 from cropmap.outputs.sieve import pixels_in
-from cropmap.parameters import documented
+from cropmap.parameters import public
 from cropmap.report import pictures
 from cropmap.report.rendering import as_html
 from cropmap.scene.display import describe_grid, thumbnail
-from cropmap.scene.grid import Window
+from cropmap.scene.grid import PartOfScene, Window
 from cropmap.scene.scene import Scene
 
 if TYPE_CHECKING:
@@ -32,7 +30,6 @@ if TYPE_CHECKING:
     import pandas
     import xarray
 
-PartOfScene: TypeAlias = rasterio.windows.Window | tuple[slice, slice]
 Layer = Literal["class", "confidence"]
 
 _WINDOW = "Part of the scene: a rasterio Window, or slices of rows and columns such as np.s_[:512, :512]."
@@ -63,19 +60,19 @@ class CropMap:
         """How the scene was read and converted, and any doubt about it."""
         return self._map.notes
 
-    @documented(window=_WINDOW, layer=_LAYER)
+    @public(window=_WINDOW, layer=_LAYER)
     def read(self, window: PartOfScene | None = None, *, layer: Layer = "class") -> Array:
         """The map as a NumPy array of rows and columns."""
         if layer == "class":
-            return self._map.read(self._window(window))[0]
+            return self._map.read(self._scene.grid.window_of(window))[0]
         if layer == "confidence":
-            return self._calibrated_map().read(self._window(window))[1]
+            return self._calibrated_map().read(self._scene.grid.window_of(window))[1]
         raise CropmapError(f'`layer=` must be "class" or "confidence", not {layer!r}.')
 
-    @documented(window=_WINDOW, layer=_LAYER)
+    @public(window=_WINDOW, layer=_LAYER)
     def to_xarray(self, window: PartOfScene | None = None, *, layer: Layer = "class") -> "xarray.DataArray":
         """The map as a georeferenced DataArray. Its attributes `flag_values` and `class_names` give the legend."""
-        grid = self._scene.grid[self._window(window)]
+        grid = self._scene.grid[self._scene.grid.window_of(window)]
         if layer == "class":
             return frames.as_data_array(self.read(window), grid, layer, NO_VALUE, self.legend)
         return frames.as_data_array(self.read(window, layer=layer), grid, layer, NO_CONFIDENCE)
@@ -84,7 +81,7 @@ class CropMap:
         """Each class's `value`, `class`, `pixels` and `hectares`, as in areas.csv."""
         return frames.as_area_table(self._map.areas())
 
-    @documented(register="Your fields or districts: a vector file or a GeoDataFrame.")
+    @public(register="Your fields or districts: a vector file or a GeoDataFrame.")
     def parcels(
         self, register: ShapeSource, *, layer: str | None = None, encoding: str | None = None
     ) -> "geopandas.GeoDataFrame":
@@ -97,17 +94,17 @@ class CropMap:
         columns = counter.columns(counter.sum_map(self._map_for(parcels)))
         return frames.as_geo_table(columns, parcels.shapes, register)
 
-    @documented(window=_WINDOW, ax="The Matplotlib axes to draw on; new ones by default.")
+    @public(window=_WINDOW, ax="The Matplotlib axes to draw on; new ones by default.")
     def plot(
         self, window: PartOfScene | None = None, *, ax: "matplotlib.axes.Axes | None" = None
     ) -> "matplotlib.axes.Axes":
         """Draw the map in its colours, with a legend."""
-        shown = self._window(window)
+        shown = self._scene.grid.window_of(window)
         step = math.ceil(max(shown.shape) / _PLOTTED_SIDE)
         values, _ = self._map.read(shown, step)
         return frames.plot_classes(values, self._scene.grid[shown], step, self.legend, ax)
 
-    @documented()
+    @public()
     def save(
         self,
         out: Folder,
@@ -160,24 +157,3 @@ class CropMap:
         if any(fitted.unit.needs_parcels for fitted in scene_map.blend.members):
             return self._trained.map_of(self._scene, parcels)
         return scene_map
-
-    def _window(self, part: Any) -> Window:
-        whole = self._scene.grid.window
-        if part is None:
-            return whole
-        if isinstance(part, rasterio.windows.Window):
-            part = part.toslices()
-        if not (isinstance(part, tuple) and len(part) == 2 and all(_is_plain_slice(axis) for axis in part)):
-            raise CropmapError(f"`window=` takes a rasterio Window, or slices such as np.s_[:512, :512]; not {part!r}.")
-        top, bottom, _ = part[0].indices(whole.bottom)
-        left, right, _ = part[1].indices(whole.right)
-        window = Window(top, left, bottom, right)
-        if not window.size:
-            raise CropmapError(
-                f"The window holds no pixel of the scene's {whole.bottom:,} rows and {whole.right:,} columns."
-            )
-        return window
-
-
-def _is_plain_slice(axis: object) -> bool:
-    return isinstance(axis, slice) and axis.step in (None, 1)

@@ -7,12 +7,12 @@ from cropmap.errors import CropmapError, counted
 from cropmap.labels.legend import Legend
 from cropmap.labels.vectors import ShapeSource
 from cropmap.library.crop_map import CropMap
-from cropmap.library.opening import open_for_reuse
+from cropmap.library.opening import are_paths, input_files, open_for_reuse
 from cropmap.library.running import RunOptions
 from cropmap.library.trained import Trained
 from cropmap.model.file import load_model, require_savable, save_model
-from cropmap.outputs.folder import MODEL, file_in, run_folder
-from cropmap.parameters import documented
+from cropmap.outputs.folder import MODEL, describe_inputs, file_in, run_folder
+from cropmap.parameters import public
 from cropmap.report.rendering import as_html
 from cropmap.scene.finding import Images
 from cropmap.scene.options import ImageOptions
@@ -24,8 +24,10 @@ from cropmap.validation.metrics import Accuracy
 class CropModel:
     """What was learnt from labels. It maps any scene that has the same bands."""
 
-    def __init__(self, trained: Trained) -> None:
+    def __init__(self, trained: Trained, own_scene: Scene | None = None) -> None:
+        """`own_scene` is the training scene, if `fit` opened it from paths, so that nobody else can close it."""
         self._trained = trained
+        self._own_scenes = {describe_inputs(input_files(own_scene)): own_scene} if own_scene else {}
 
     @property
     def accuracy(self) -> Accuracy:
@@ -52,17 +54,20 @@ class CropModel:
         dataset = self._trained.dataset
         return tuple(dataset.notes if dataset else self._trained.evidence.notes)
 
-    @documented(
+    @public(
         scene="From `cropmap.open`, or anything that it opens without options.",
         parcels="For a method that classifies parcels: a file or a GeoDataFrame of them.",
     )
     def predict(self, scene: Scene | Images, *, parcels: ShapeSource | None = None) -> CropMap:
         """The map of a scene. The scene is checked now, and mapped when and where the map is read."""
         trained = self._trained
-        scene = open_for_reuse(scene, ImageOptions(), trained.runner.memory, trained.model.imagery.season)
-        return CropMap(trained, scene, parcels)
+        opened = open_for_reuse(scene, ImageOptions(), trained.runner.memory, trained.model.imagery.season)
+        if are_paths(scene):
+            # The files that it was fitted to have their features and folds already.
+            opened = self._own_scenes.get(describe_inputs(input_files(opened)), opened)
+        return CropMap(trained, opened, parcels)
 
-    @documented(path="The file to write, such as beet.cropmap.")
+    @public(path="The file to write, such as beet.cropmap.")
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
         """Write the model with its accuracy, for `cropmap.load` and `predict`."""
         trained = self._trained
@@ -90,7 +95,7 @@ class CropModel:
         return as_html("notebook_model.html", model=trained.model, accuracy=self.accuracy if is_measured else None)
 
 
-@documented(path="A model file, or the folder of a run that holds one.")
+@public(path="A model file, or the folder of a run that holds one.")
 def load(
     path: str | os.PathLike[str],
     *,

@@ -9,10 +9,10 @@ from cropmap.labels.options import LabelOptions, LegendSource
 from cropmap.labels.parcels import read_parcels
 from cropmap.labels.vectors import ShapeSource
 from cropmap.library.crop_model import CropModel
-from cropmap.library.opening import input_files, open_for_reuse
+from cropmap.library.opening import are_paths, input_files, open_for_reuse
 from cropmap.library.running import RunOptions
 from cropmap.library.trained import Trained
-from cropmap.parameters import documented
+from cropmap.parameters import public
 from cropmap.recipes.loading import AUTO, Method, MethodOptions, load_recipe
 from cropmap.recipes.recipe import Recipe
 from cropmap.scene.finding import Images
@@ -40,7 +40,7 @@ class FitOptions(LabelOptions, MethodOptions):
         return [self.method, self.legend, self.test_labels, self.parcels]
 
 
-@documented(
+@public(
     scene="From `cropmap.open`, or anything that it opens without options. An open scene keeps its features, so "
     "fitting to it again with other labels is quick.",
     test_labels="Measure the accuracy on these labels instead of by cross-validation.",
@@ -76,9 +76,10 @@ def fit(
     options = FitOptions.among(locals())
     runner = RunOptions.among(locals()).runner()
     recipe = load_recipe(options.method, options)
-    scene = open_for_reuse(scene, ImageOptions(), runner.memory, labels=[labels, test_labels])
-    inputs = input_files(scene, labels, *options.sources)
-    return CropModel(fit_on(scene, read_labels(labels, scene, options), recipe, options, runner, inputs=inputs))
+    opened = open_for_reuse(scene, ImageOptions(), runner.memory, labels=[labels, test_labels])
+    inputs = input_files(opened, labels, *options.sources)
+    trained = fit_on(opened, read_labels(labels, opened, options), recipe, options, runner, inputs=inputs)
+    return CropModel(trained, own_scene=opened if are_paths(scene) else None)
 
 
 def fit_on(

@@ -13,7 +13,7 @@ from cropmap.labels.vectors import Shapes
 from cropmap.model.areas import ClassArea
 from cropmap.model.map import positions_of
 from cropmap.outputs.tables import AREA_HEADINGS
-from cropmap.scene.grid import Grid, apply
+from cropmap.scene.grid import Grid, apply, describe_crs
 from cropmap.tiles.vector_writer import Columns, unused_name
 
 if TYPE_CHECKING:
@@ -89,6 +89,7 @@ def plot_classes(
     ax.set_ylim((y.min(), y.max()) if grid.crs or grid.transform.e < 0 else (y.max(), y.min()))
     ax.ticklabel_format(useOffset=False, style="plain")
     ax.locator_params(nbins=5)
+    ax.set_xlabel(describe_crs(grid.crs))
     if grid.crs and pyproj.CRS(grid.crs).is_geographic:
         ax.set_aspect(1 / np.cos(np.radians(y.mean())))
     handles = [patches.Patch(color=map_class.colour) for map_class in legend]

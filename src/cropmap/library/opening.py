@@ -14,7 +14,7 @@ from affine import Affine
 from cropmap.errors import CropmapError, keyword_listing
 from cropmap.labels.boundary import clipped
 from cropmap.labels.vectors import ShapeSource
-from cropmap.parameters import documented
+from cropmap.parameters import public
 from cropmap.scene.finding import Images, envi_data_file
 from cropmap.scene.opening import open_scene
 from cropmap.scene.options import ImageOptions
@@ -28,7 +28,7 @@ _CACHE_SHARE = 1 / 8
 _LARGEST_CACHE = 2 * 2**30
 
 
-@documented(
+@public(
     images="Rasters, folders, satellite products or STAC items; a rasterio dataset, an xarray object or a NumPy array.",
     memory="The most memory to use, such as 4GB. An eighth of it keeps features between fits.",
 )
@@ -83,6 +83,10 @@ def open_for_one_run(
 def input_files(scene: Scene, *sources: object) -> list[object]:
     """Everything that an output must not replace."""
     return [*(raster.path for raster in scene.rasters), scene.options.boundary, *each_of(*sources)]
+
+
+def are_paths(images: object) -> bool:
+    return all(isinstance(image, str | os.PathLike) for image in each_of(images))
 
 
 def each_of(*sources: object) -> list[object]:

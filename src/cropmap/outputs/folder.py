@@ -205,6 +205,6 @@ def _check(folder: Path, names: Sequence[str], overwrite: bool, inputs: Iterable
             )
     if earlier and not overwrite:
         raise CropmapError(
-            f"{folder} already holds {listing(path.name for path in earlier)}. "
+            f"{folder.absolute()} already holds {listing([path.name for path in earlier], limit=len(earlier))}. "
             "Choose another output, or give `overwrite=True` to replace it."
         )

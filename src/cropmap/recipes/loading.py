@@ -1,5 +1,6 @@
 """Finds a recipe by name or path, and applies the user's options to it."""
 
+import copy
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -110,7 +111,8 @@ def _for_estimator(estimator: ScikitLearnClassifier) -> Recipe:
         )
     forest = _find(_FEATURES_FOR_ESTIMATORS)
     name = type(estimator).__name__
-    member = forest.members[0].model_copy(update={"learner": Estimator(estimator=estimator)})
+    # A copy, because the folds may be fitted after the caller has changed its parameters.
+    member = forest.members[0].model_copy(update={"learner": Estimator(estimator=copy.deepcopy(estimator))})
     return Recipe(
         name=name,
         description=f"scikit-learn's {name} on bands, spectral indices and their local means and deviations.",

@@ -53,6 +53,7 @@ def assemble(rasters: Sequence[NamedRaster], options: ImageOptions, files: OpenF
         pieces += [GradientPiece(piece) for piece in holders.get(vocabulary.ELEVATION, ())]
     notes = [
         *dict.fromkeys(named.source.note for named in rasters if named.source.note),
+        *_notes_on_transparency(rasters),
         *_notes_on_dates(file_pieces, season),
         *_notes_on_clouds(file_pieces),
         *_notes_on_ground(file_pieces, grid),
@@ -277,6 +278,16 @@ def _ordered_bands(pieces: Sequence[Piece], season: Season | None) -> tuple[str,
         return positions.get(period, len(positions))
 
     return tuple(sorted(vocabulary.in_standard_order(names), key=period_position))
+
+
+def _notes_on_transparency(rasters: Sequence[NamedRaster]) -> list[str]:
+    guessed = [named.raster.name for named in rasters if named.raster.alpha_is_guessed]
+    if not guessed:
+        return []
+    return [
+        f"The last band of {listing(guessed, 3)} looks like transparency, and was taken for that. "
+        "If it is data, name all the bands with `bands=`."
+    ]
 
 
 def _notes_on_dates(pieces: Sequence[FilePiece], season: Season | None) -> list[str]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyproj
@@ -14,6 +14,7 @@ from rasterio.crs import CRS
 from rasterio.windows import Window as RasterioWindow
 
 from cropmap.arrays import Array
+from cropmap.errors import CropmapError
 
 _EARTH_CENTRED = "EPSG:4978"
 # Pixel areas vary so slowly that they are interpolated from this many points along each side of a window.
@@ -107,6 +108,13 @@ class Window(NamedTuple):
         return RasterioWindow(self.left, self.top, self.shape[1], self.shape[0])
 
 
+PartOfScene: TypeAlias = Window | RasterioWindow | tuple[slice, slice]
+
+
+def _is_plain_slice(axis: object) -> bool:
+    return isinstance(axis, slice) and axis.step in (None, 1)
+
+
 @dataclass(frozen=True)
 class Grid:
     """A rectangle of pixels, and where it lies on the map."""
@@ -127,6 +135,24 @@ class Grid:
 
     def __getitem__(self, window: Window) -> "Grid":
         return Grid(self.crs, self.transform @ Affine.translation(window.left, window.top), *window.shape)
+
+    def window_of(self, part: PartOfScene | None) -> Window:
+        """The pixels of the grid that a user asks for; all of them by default."""
+        if part is None:
+            return self.window
+        if isinstance(part, Window):
+            part = part.for_rasterio()
+        slices = part.toslices() if isinstance(part, RasterioWindow) else part
+        if not (isinstance(slices, tuple) and len(slices) == 2 and all(map(_is_plain_slice, slices))):
+            raise CropmapError(f"`window=` takes a rasterio Window, or slices such as np.s_[:512, :512]; not {part!r}.")
+        top, bottom, _ = slices[0].indices(self.height)
+        left, right, _ = slices[1].indices(self.width)
+        window = Window(top, left, bottom, right)
+        if not window.size:
+            raise CropmapError(
+                f"The window holds no pixel of the scene's {self.height:,} rows and {self.width:,} columns."
+            )
+        return window
 
     def coarsened(self, across: float, down: float) -> "Grid":
         transform = self.transform @ Affine.scale(across, down)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import rasterio
@@ -16,6 +15,10 @@ from cropmap.errors import CropmapError, listing
 from cropmap.scene.grid import Grid
 from cropmap.scene.options import ImageOptions
 from cropmap.scene.source import Source
+from cropmap.scene.xarrays import as_bands
+
+# Cameras have no more bands than this, and pictures no fewer columns.
+_FEW_BANDS = 16
 
 
 def is_array(image: object) -> bool:
@@ -24,7 +27,8 @@ def is_array(image: object) -> bool:
 
 
 def with_arrays_placed(sources: Sequence[Source], options: ImageOptions) -> list[Source]:
-    """Each NumPy image gets its bands on the first axis, a grid and a name. Other sources stay as they are."""
+    """Each array gets its bands on the first axis, and a NumPy one a grid and a name. Files stay as they are."""
+    sources = [_with_xarray_tidied(source, options) for source in sources]
     arrays = [source for source in sources if source.is_numpy]
     crs, transform = _georeferencing(options, only_arrays=len(arrays) == len(sources))
     placed = []
@@ -47,11 +51,17 @@ def as_memory_file(source: Source) -> MemoryFile:
         if source.grid:
             _write_numpy(source.image, source.grid, file.name)
         else:
-            _write_xarray(source.image, file.name)
+            source.image.rio.to_raster(file.name, driver="GTiff", photometric="minisblack", tiled=True)
     except BaseException:
         file.close()
         raise
     return file
+
+
+def _with_xarray_tidied(source: Source, options: ImageOptions) -> Source:
+    if not hasattr(source.image, "dims"):
+        return source
+    return replace(source, image=as_bands(source.image, bands_are_named=bool(options.band_names)))
 
 
 def _georeferencing(options: ImageOptions, only_arrays: bool) -> tuple[CRS | None, Affine]:
@@ -59,7 +69,8 @@ def _georeferencing(options: ImageOptions, only_arrays: bool) -> tuple[CRS | Non
         return None, Affine.identity()
     if not only_arrays:
         raise CropmapError(
-            "`transform=` and `crs=` are only for NumPy arrays. Files and xarray images carry their georeferencing."
+            "`transform=` and `crs=` are only for NumPy arrays. Files and xarray images carry their georeferencing; "
+            "give an xarray image its own with .rio.write_crs()."
         )
     if options.transform is None or options.crs is None:
         raise CropmapError("To place an array on the map, give both `transform=` and `crs=`.")
@@ -76,7 +87,7 @@ def _georeferencing(options: ImageOptions, only_arrays: bool) -> tuple[CRS | Non
 
 
 def _bands_first(array: Array, names: Sequence[str] | None) -> Array:
-    """The bands are on the first or the last axis: the one as long as `names`, or else the shorter. First wins ties."""
+    """The bands are on the first or the last axis: the one that is as long as `names`, if one is."""
     if array.dtype.kind not in "buif":
         raise CropmapError(f"A NumPy image must hold real numbers, but this one holds {array.dtype}.")
     if array.ndim not in (2, 3) or not array.size:
@@ -87,8 +98,23 @@ def _bands_first(array: Array, names: Sequence[str] | None) -> Array:
     if array.ndim == 2:
         return array[np.newaxis]
     first, _, last = array.shape
-    band_count = len(names) if names and len(names) in (first, last) else min(first, last)
+    band_count = len(names) if names and len(names) in (first, last) else _likely_band_count(array.shape)
     return array if first == band_count else array.transpose(2, 0, 1)
+
+
+def _likely_band_count(shape: tuple[int, ...]) -> int:
+    first, middle, last = shape
+    if min(first, last) <= _FEW_BANDS:
+        return min(first, last)
+    # A hyperspectral cube may have more bands than rows, but two equal axes are the picture.
+    if middle in (first, last):
+        return first if middle == last else last
+    if first > last:
+        raise CropmapError(
+            f"An array of the shape {shape} could have {first} bands or {last}. Name them with `bands=`, "
+            "or if they are on the last axis, move them with np.moveaxis(array, -1, 0)."
+        )
+    return first
 
 
 def _write_numpy(array: Array, grid: Grid, path: str) -> None:
@@ -123,17 +149,3 @@ def _storable(dtype: np.dtype) -> np.dtype:
     if dtype.kind == "f":
         return np.dtype(np.float32 if dtype.itemsize <= 4 else np.float64)
     return dtype.newbyteorder("=")
-
-
-def _write_xarray(array: Any, path: str) -> None:
-    import rioxarray  # noqa: F401 (registers the .rio accessor)
-
-    if hasattr(array, "data_vars"):
-        array = array.to_array("band")
-    if array.ndim not in (2, 3):
-        raise CropmapError(f"An xarray image needs dimensions (band, y, x), but this one has {array.dims}.")
-    array = array.transpose(..., array.rio.y_dim, array.rio.x_dim)
-    names = array[array.dims[0]].values.tolist()
-    if all(isinstance(name, str) for name in names):
-        array = array.assign_attrs(long_name=tuple(names))
-    array.rio.to_raster(path, driver="GTiff", photometric="minisblack", tiled=True)

@@ -7,6 +7,7 @@ from typing import Any
 
 from affine import Affine
 
+from cropmap.errors import CropmapError
 from cropmap.options import Options
 
 
@@ -33,7 +34,13 @@ class ImageOptions(Options):
     def band_names(self) -> list[str] | None:
         if self.bands is None:
             return None
-        return self.bands.split(",") if isinstance(self.bands, str) else list(self.bands)
+        names = self.bands.split(",") if isinstance(self.bands, str) else list(self.bands)
+        # As in the `descriptions` of a file that names no band.
+        if names and all(name is None for name in names):
+            return None
+        if not all(isinstance(name, str) for name in names):
+            raise CropmapError(f'`bands=` takes a name for each band in order, or "skip" to leave it out; not {names}.')
+        return names
 
     def without_data(self) -> "ImageOptions":
         """Fit to send to a cluster: paths stay, while arrays, shapes and open files are left out."""

@@ -88,7 +88,8 @@ class Raster:
             self.path = image.name
         else:
             raise CropmapError(
-                f"An image must be a path, an open rasterio data set, or an xarray or NumPy array, not {image!r}."
+                "An image must be a path, an open rasterio data set, or an xarray or NumPy array, "
+                f"not this {type(image).__name__}."
             )
         self.name = source.name or Path(self.path).name
         self._address = self.path
@@ -147,6 +148,11 @@ class Raster:
         if tagged:
             return last if opaque_share > 0.5 else None
         return last if opaque_share > 0.95 and values.max() in (1, 255, 65535) else None
+
+    @property
+    def alpha_is_guessed(self) -> bool:
+        """Whether only its values say that a band is transparency."""
+        return self.alpha is not None and not self.labels[self.alpha] and self.colours[self.alpha] != ColorInterp.alpha
 
     @property
     def data_bands(self) -> list[int]:

@@ -19,7 +19,7 @@ from cropmap.scene import bands as vocabulary
 from cropmap.scene import display
 from cropmap.scene.environment import quiet_about_georeferencing
 from cropmap.scene.files import OpenFiles
-from cropmap.scene.grid import Grid, Window
+from cropmap.scene.grid import Grid, PartOfScene, Window
 from cropmap.scene.layout import Layout
 from cropmap.scene.options import ImageOptions
 from cropmap.scene.piece import FilePiece, Layer, Piece
@@ -89,7 +89,7 @@ class Scene:
         self.files.close()
         self.cache.clear()
 
-    def read(self, window: Window, bands: Sequence[str] | None = None, zoom_out: int = 1) -> Array:
+    def read(self, window: PartOfScene | None = None, bands: Sequence[str] | None = None, zoom_out: int = 1) -> Array:
         """Float32 (bands, rows, columns), calibrated, and NaN where a band has no data or the grid ends.
 
         With `zoom_out`, each pixel stands for a square of that many pixels across. Such values come from the files'
@@ -98,6 +98,8 @@ class Scene:
         self.files.require_open()
         if zoom_out < 1 or zoom_out % 1:
             raise CropmapError(f"`zoom_out=` must be a whole number of at least 1, not {zoom_out}.")
+        if not isinstance(window, Window):
+            window = self.grid.window_of(window)
         names = self.bands if bands is None else bands
         inside = window.overlap(self.grid.window)
         grid = self.grid

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -99,9 +99,6 @@ class Dataset:
         # The members mostly lack the same features, so the fullest account serves for all.
         all_notes += max(feature_notes, key=lambda account: len("".join(account)))
 
-        def make_split(dataset: Dataset) -> Split | None:
-            return split_labels(dataset.scene, samples, labels, dataset.parcels, folds, view, seed, runner)
-
         return cls(
             source=source,
             scene=scene,
@@ -115,7 +112,7 @@ class Dataset:
             parcels=LabelledParcels.find(parcels, labels, samples) if parcels else None,
             test=test,
             sites=sites or [Site("", scene, 0)],
-            make_split=make_split,
+            make_split=partial(_split, folds=folds, view=view, runner=runner),
         )
 
     @cached_property
@@ -205,6 +202,12 @@ class Dataset:
         fold_of_field = np.full(self.samples.fields.max() + 1, NEVER_HELD_OUT)
         fold_of_field[self.samples.fields[rows]] = fold_of_row
         return fold_of_field
+
+
+def _split(dataset: Dataset, folds: int, view: int, runner: Runner) -> Split | None:
+    return split_labels(
+        dataset.scene, dataset.samples, dataset.labels, dataset.parcels, folds, view, dataset.seed, runner
+    )
 
 
 def _testing_draw(members: Sequence[Member]) -> Draw:
