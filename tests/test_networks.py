@@ -22,7 +22,7 @@ from cropmap.model.file import load_model
 from cropmap.nets import patches
 from cropmap.nets.augmenting import IGNORED, augment
 from cropmap.nets.backbones import build_backbone, load_pretrained
-from cropmap.nets.devices import choose_device
+from cropmap.nets.devices import choose_device, mixed_precision, ready_to_train
 from cropmap.nets.folding import fold_batch_norms
 from cropmap.nets.patch_layers import PatchLayers
 from cropmap.nets.training import _loss
@@ -287,3 +287,21 @@ def test_each_network_learns_a_real_scene_and_its_model_maps_it_again(command, t
     assert json.loads((tmp_path / "accuracy.json").read_text())["kappa"] > 0.6
     again = cropmap.predict(tmp_path, folder, out=tmp_path / "again")
     np.testing.assert_array_equal(read_raster(again.map), read_raster(tmp_path / "map.tif"))
+
+
+@pytest.mark.parametrize(("size", "groups"), [(3, 1), (3, 96), (5, 1), (7, 96)])
+def test_a_strided_convolution_of_one_pixel_learns_only_its_middle_weight(size, groups):
+    device = torch.device("cpu")
+    layer = nn.Conv2d(96, 96, size, stride=2, padding=size // 2, groups=groups)
+    pixels = torch.randn(32, 96, 1, 1, generator=torch.Generator().manual_seed(0))
+    expected = layer(pixels).detach()
+    ready_to_train(layer, device)
+    for _ in range(6):
+        # Freed at once, so that any memory that PyTorch forgets to clear holds NaN.
+        [torch.full((length,), torch.nan) for length in (1000, 10_000, 83_000, 230_400, 500_000)]
+        layer.zero_grad()
+        with mixed_precision(device):
+            outputs = layer(pixels).float()
+        outputs.square().sum().backward()
+        torch.testing.assert_close(outputs, expected, atol=0.05, rtol=0.05)
+        assert layer.weight.grad.abs().sum(dim=(0, 1)).count_nonzero() == 1

@@ -47,6 +47,25 @@ def placed(network: nn.Module, device: torch.device) -> nn.Module:
     return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
+def ready_to_train(network: nn.Module, device: torch.device) -> nn.Module:
+    for layer in network.modules():
+        if not isinstance(layer, nn.Conv2d) or layer.stride == (1, 1):
+            continue
+        is_centred = layer.kernel_size[0] % 2 and layer.padding == (layer.kernel_size[0] // 2,) * 2
+        if is_centred:
+            layer.register_forward_pre_hook(_with_lone_pixel_padded)
+    return placed(network, device).train()
+
+
+def _with_lone_pixel_padded(_: nn.Module, inputs: tuple[torch.Tensor]) -> torch.Tensor:
+    """In bfloat16 on a CPU, a strided convolution of one pixel gets stray memory as the gradient of its outer weights.
+
+    With zeros beside the pixel its output is the same, and the gradient is right.
+    """
+    (images,) = inputs
+    return nn.functional.pad(images, (0, 1, 0, 1)) if images.shape[2:] == (1, 1) else images
+
+
 def as_tensor(images: Array, device: torch.device) -> torch.Tensor:
     """A tensor for (images, rows, columns, channels). The memory keeps its order, since channels-last is faster."""
     return torch.from_numpy(images).to(device).permute(0, 3, 1, 2)

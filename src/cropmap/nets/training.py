@@ -14,7 +14,7 @@ from cropmap.errors import CropmapError
 from cropmap.learners.base import Findings, Tick, Workplace
 from cropmap.learners.training_set import TrainingSet
 from cropmap.nets.augmenting import IGNORED, augment
-from cropmap.nets.devices import Dropout, as_tensor, choose_device, mixed_precision, placed
+from cropmap.nets.devices import Dropout, as_tensor, choose_device, mixed_precision, ready_to_train
 from cropmap.nets.progress import Checkpoint, Progress, checkpoint_key
 from cropmap.recipes.networks import Network
 
@@ -107,7 +107,7 @@ class _Trainer:
         device: torch.device,
     ) -> None:
         self._learner = learner
-        self._network = placed(network, device).train()
+        self._network = ready_to_train(network, device)
         self._cut = cut
         self._classes = classes
         self._rows = rows
