@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from rasterio.errors import RasterioError
 
 from cropmap.errors import CropmapError
 from cropmap.labels.arrays import is_array, read_label_array
@@ -18,9 +19,10 @@ from cropmap.labels.options import LabelOptions
 from cropmap.labels.rasters import read_label_raster
 from cropmap.labels.tables import read_points
 from cropmap.labels.vectors import Shapes, ShapeSource, is_geodataframe, is_kml, is_path, read_shapes
+from cropmap.scene.environment import quiet_about_georeferencing, reading_settings
 from cropmap.scene.finding import RASTER_SUFFIXES, envi_data_file
 from cropmap.scene.grid import Grid
-from cropmap.scene.raster import open_dataset, quiet_about_georeferencing
+from cropmap.scene.raster import damaged, open_dataset
 
 _LARGEST_TEXT_FILE = 2**30
 _TABLES = (".csv", ".tsv", ".txt")
@@ -68,8 +70,11 @@ def _read_file(path: Path, frames: Mapping[str, Grid], encoding: str | None) -> 
     suffix = path.suffix.lower()
     envi_data = envi_data_file(path)
     if envi_data or suffix in RASTER_SUFFIXES:
-        with quiet_about_georeferencing(), open_dataset(str(envi_data or path)) as dataset:
-            return read_label_raster(dataset, frames[""])
+        try:
+            with quiet_about_georeferencing(), reading_settings(), open_dataset(str(envi_data or path)) as dataset:
+                return read_label_raster(dataset, frames[""])
+        except RasterioError as error:
+            raise damaged(path.name, error) from error
     if suffix == ".roi":
         raise CropmapError(
             f"{path.name} is in ENVI Classic's binary format. Open it in ENVI, and save the regions as XML."

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import rasterio
 from affine import Affine
 from rasterio.enums import MaskFlags
 from rasterio.errors import RasterioError
@@ -18,6 +17,7 @@ from rasterio.errors import RasterioError
 from cropmap.arrays import Array
 from cropmap.errors import CropmapError, counted, listing
 from cropmap.scene.bands import natural_key
+from cropmap.scene.environment import reading_settings
 from cropmap.scene.grid import Grid, Window
 from cropmap.scene.layout import Layout
 from cropmap.scene.opening import open_scene
@@ -77,7 +77,7 @@ class ChipReader:
 
     def read(self, path: str) -> Chip:
         try:
-            with rasterio.Env(**_FOR_CHIPS), open_image(path) as file:
+            with reading_settings(**_FOR_CHIPS), open_image(path) as file:
                 if max(file.shape) > MAX_CHIP_SIDE:
                     raise CropmapError(f"{path} is wider than {MAX_CHIP_SIDE:,} pixels, which is the limit for a chip.")
                 kind = file.dtypes, file.descriptions, file.colorinterp, file.scales, file.offsets, str(file.nodata)
@@ -168,7 +168,7 @@ def peek(paths: Sequence[str]) -> list[tuple[int, int, bool]]:
     """For a few of the files: their bands, their shorter side, and whether they are georeferenced."""
     facts = []
     for path in paths[:: math.ceil(len(paths) / _CHIPS_PEEKED_AT)]:
-        with rasterio.Env(**_FOR_CHIPS), open_image(path) as file:
+        with reading_settings(**_FOR_CHIPS), open_image(path) as file:
             facts.append((file.count, min(file.shape), bool(file.crs)))
     return facts
 

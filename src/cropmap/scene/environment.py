@@ -16,7 +16,9 @@ from rasterio.env import get_gdal_config, set_gdal_config
 from rasterio.errors import NotGeoreferencedWarning
 from rasterio.session import DummySession
 
-_FOR_URLS = {"GDAL_HTTP_MAX_RETRY": 4, "GDAL_HTTP_RETRY_DELAY": 1, "GDAL_HTTP_CONNECTTIMEOUT": 30}
+_RETRIES = {"GDAL_HTTP_MAX_RETRY": 4, "GDAL_HTTP_RETRY_DELAY": 1, "GDAL_HTTP_CONNECTTIMEOUT": 30}
+# GDAL gives garbage for a cut file, and no error, where it decodes JPEG 2000 on threads or a PNG in one piece.
+_REPORTING_DAMAGE = {"GDAL_NUM_THREADS": 1, "GDAL_PNG_WHOLE_IMAGE_OPTIM": False}
 _WARNING_MODULES = "rasterio|rioxarray|cropmap"
 _QUIET_FILTER = ("ignore", None, NotGeoreferencedWarning, re.compile(_WARNING_MODULES), 0)
 
@@ -27,10 +29,10 @@ _block_cache_claims: list[int] = []
 _block_cache_before_claims = 0
 
 
-def retrying_downloads() -> rasterio.Env:
-    """The user's environment variables come first."""
-    settings = {name: value for name, value in _FOR_URLS.items() if name not in os.environ}
-    return rasterio.Env(session=DummySession(), **settings)
+def reading_settings(**further: object) -> rasterio.Env:
+    """For every opening and every read. Of the retries, the user's environment variables come first."""
+    retries = {name: value for name, value in _RETRIES.items() if name not in os.environ}
+    return rasterio.Env(session=DummySession(), **retries, **_REPORTING_DAMAGE, **further)
 
 
 @contextmanager

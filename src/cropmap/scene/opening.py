@@ -12,7 +12,7 @@ from cropmap.scene import bands as vocabulary
 from cropmap.scene.assembly import assemble
 from cropmap.scene.dates import DateRange
 from cropmap.scene.drones import refuse_raw_frames
-from cropmap.scene.environment import quiet_about_georeferencing, retrying_downloads
+from cropmap.scene.environment import quiet_about_georeferencing, reading_settings
 from cropmap.scene.files import OpenFiles
 from cropmap.scene.finding import Images, find_sources
 from cropmap.scene.in_memory import with_arrays_placed
@@ -53,7 +53,7 @@ def open_scene(
     """
     if options.composite not in (None, *COMPOSITES):
         raise CropmapError(f"`composite=` must be one of {listing(COMPOSITES)}, not '{options.composite}'.")
-    with quiet_about_georeferencing(), retrying_downloads():
+    with quiet_about_georeferencing(), reading_settings():
         sources = _chosen_sources(images, options, labels)
         keep_open = len(sources) <= _MOST_FILES_KEPT_OPEN
         rasters = _open_rasters(sources, keep_open)

@@ -4,7 +4,7 @@ import os
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -18,7 +18,7 @@ from rasterio.errors import RasterioError
 from cropmap.arrays import Array
 from cropmap.errors import CropmapError
 from cropmap.scene import bands
-from cropmap.scene.environment import quiet_about_georeferencing, retrying_downloads
+from cropmap.scene.environment import quiet_about_georeferencing, reading_settings
 from cropmap.scene.grid import Grid, Window
 from cropmap.scene.in_memory import as_memory_file, is_array
 from cropmap.scene.source import Source
@@ -48,9 +48,29 @@ def open_dataset(path: str) -> rasterio.DatasetReader:
         raise CropmapError(f"The file {path} does not exist. Check its name and folder.")
     try:
         with quiet_about_georeferencing():
-            return rasterio.open(path)
+            dataset = rasterio.open(path)
     except RasterioError as error:
         raise CropmapError(f"{path} cannot be read as a raster; it may be damaged or incomplete. ({error})") from error
+    if dataset.driver == "ENVI" and not is_virtual(path):
+        _require_whole_envi_file(dataset)
+    return dataset
+
+
+def _require_whole_envi_file(dataset: rasterio.DatasetReader) -> None:
+    """GDAL reads the missing end of such a file as zeros."""
+    header = dataset.tags(ns="ENVI")
+    value_count = dataset.count * dataset.height * dataset.width
+    needed = int(header.get("header_offset", 0)) + value_count * np.dtype(dataset.dtypes[0]).itemsize
+    size = Path(dataset.name).stat().st_size
+    if size < needed and header.get("file_compression") != "1":
+        dataset.close()
+        raise CropmapError(
+            f"{dataset.name} is incomplete: it has {size:,} bytes, and its header needs {needed:,}. Copy it again."
+        )
+
+
+def damaged(name: str, error: RasterioError) -> CropmapError:
+    return CropmapError(f"{name} is damaged or incomplete; copy or export it again. ({error.__cause__ or error})")
 
 
 def open_image(path: str) -> rasterio.DatasetReader:
@@ -94,7 +114,7 @@ class Raster:
         self.name = source.name or Path(self.path).name
         self._address = self.path
         is_callers = not (is_path or is_array(image))
-        with self._settings():
+        with reading_settings():
             dataset = image if is_callers else self._open()
             self._read_header(dataset)
         if not is_virtual(self.path):
@@ -276,10 +296,6 @@ class Raster:
         # At exit another thread may still be reading, and the system closes the files anyway.
         weakref.finalize(self, _close_all, self._to_close).atexit = False
 
-    def _settings(self) -> AbstractContextManager[object]:
-        may_be_remote = is_virtual(self.path) or self.path.lower().endswith(".vrt")
-        return retrying_downloads() if may_be_remote else nullcontext()
-
     def _open(self) -> Any:
         dataset = open_image(self._address)
         if self._keep_open:
@@ -302,16 +318,14 @@ class Raster:
             dataset = self._idle.pop(0) if self._idle else None
             self._readers += 1
         try:
-            with self._settings():
+            with reading_settings():
                 if dataset is None:
                     dataset = self._open()
                 if dataset.closed:
                     raise CropmapError(f"The data set {self.name} has been closed. Keep it open, or give its path.")
                 yield dataset
         except RasterioError as error:
-            raise CropmapError(
-                f"{self.name} is damaged or incomplete; copy or export it again. ({error.__cause__ or error})"
-            ) from error
+            raise damaged(self.name, error) from error
         finally:
             with self._handles:
                 if dataset is not None:
