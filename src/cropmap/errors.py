@@ -7,12 +7,18 @@ that spells its options in another way sets `respelling`.
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 
+from cropmap.addresses import without_secrets
+
 respelling: ContextVar[Callable[[str], str]] = ContextVar("respelling", default=str)
 """Rewrites the keywords in a message for the reader of the files that a run writes."""
 
 
 class CropmapError(Exception):
     """Says what failed, with which value, and what to do about it."""
+
+    def __init__(self, message: str) -> None:
+        # People paste errors into forums and bug reports.
+        super().__init__(without_secrets(message))
 
 
 def listing(items: Iterable[object], limit: int = 8) -> str:

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Literal
 
+from cropmap.addresses import without_secrets
 from cropmap.commands.chips import refuse_scene_options
 from cropmap.commands.flags import flag_of
 from cropmap.commands.resuming import describe_job
@@ -204,4 +205,5 @@ def _command(images: object, labels: object, given: Mapping[str, Any], recipe: P
     for keyword, value in given.items():
         words += [flag_of(keyword), ",".join(typed(value, "FILE"))]
     words += ["--method", str(recipe), "-o", str(out)]
+    words = [without_secrets(word) for word in words]
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)

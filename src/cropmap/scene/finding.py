@@ -10,11 +10,11 @@ from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 
+from cropmap.addresses import is_virtual, plain_path
 from cropmap.errors import CropmapError
 from cropmap.scene import bands, drones, products
 from cropmap.scene.dates import date_in
 from cropmap.scene.in_memory import is_array
-from cropmap.scene.raster import is_virtual
 from cropmap.scene.source import Image, Source
 from cropmap.scene.stac import read_items
 
@@ -79,10 +79,10 @@ class _Finder:
         if is_array(image):
             return [Source(image)]
         if not isinstance(image, str | os.PathLike):
-            file_name = Path(getattr(image, "name", "")).name
+            file_name = plain_path(str(getattr(image, "name", ""))).name
             return [Source(image, day=date_in(file_name))]
         address = os.fspath(image)
-        path = Path(image)
+        path = plain_path(address) if is_virtual(address) else Path(address)
         if is_virtual(address):
             is_item = address.startswith("http") and (path.suffix == ".json" or path.parent.name == "items")
             if is_item:

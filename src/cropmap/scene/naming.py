@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from rasterio.enums import ColorInterp
 
+from cropmap.addresses import plain_path
 from cropmap.errors import CropmapError, counted, listing
 from cropmap.scene import bands
 from cropmap.scene.raster import Raster
@@ -99,7 +100,7 @@ def _sensor_of(raster: Raster, names: Names, all_names: set[str]) -> Sensor | No
     if stated := raster.source.sensor or SENSORS.get(raster.stated_sensor or ""):
         return stated
     codes = [name for name in names if name and bands.is_code(name)]
-    return recognise(raster.descriptions, Path(raster.path).absolute(), codes, all_names)
+    return recognise(raster.descriptions, plain_path(raster.path).absolute(), codes, all_names)
 
 
 def _preset_of_sources(rasters: Sequence[Raster], names_by_file: list[Names]) -> Sensor | None:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from cropmap.addresses import plain_path
 from cropmap.cache import Cache
 from cropmap.errors import CropmapError, listing
 from cropmap.scene import bands as vocabulary
@@ -101,7 +102,7 @@ def _within(sources: list[Source], dates: str) -> list[Source]:
     wanted = DateRange.parse(dates)
 
     def name(source: Source) -> str:
-        return source.name or Path(str(source.image)).name
+        return source.name or plain_path(str(source.image)).name
 
     def is_terrain(source: Source) -> bool:
         band = source.band or vocabulary.named_in(Path(name(source)).stem)

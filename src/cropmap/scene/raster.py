@@ -1,10 +1,11 @@
 """One raster file: thread-safe reading, and what its header says about bands and missing data."""
 
 import os
+import re
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +16,7 @@ import rasterio
 from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.errors import RasterioError
 
+from cropmap.addresses import is_virtual, plain_path
 from cropmap.arrays import Array
 from cropmap.errors import CropmapError
 from cropmap.scene import bands
@@ -29,6 +31,8 @@ CLOSED = "This scene has been closed, so it cannot be read. Open its images agai
 LOWEST_MEASUREMENT = -9998.0
 _HIGHEST_MEASUREMENT = 1e30
 
+_SELF_CONTAINED = (".tif", ".tiff", ".jp2")
+
 _PROBE_SIDE = 384
 # Where there are many files, each one's probe must be small.
 _SMALL_PROBE_SIDE = 96
@@ -38,22 +42,36 @@ _PROBE_WINDOWS_ACROSS = 6
 _PROBE_WINDOW = Window(0, 0, 64, 64)
 
 
-def is_virtual(path: str) -> bool:
-    """Whether this is a URL or one of GDAL's virtual paths, rather than a file on disk."""
-    return "://" in path or path.startswith("/vsi")
-
-
 def open_dataset(path: str) -> rasterio.DatasetReader:
     if not is_virtual(path) and not Path(path).exists():
         raise CropmapError(f"The file {path} does not exist. Check its name and folder.")
     try:
-        with quiet_about_georeferencing():
+        with quiet_about_georeferencing(), _without_side_files_if_remote(path):
             dataset = rasterio.open(path)
     except RasterioError as error:
+        if is_virtual(path):
+            # Not chained, because GDAL's own message holds the whole link.
+            raise _unreachable(path, path, error) from None
         raise CropmapError(f"{path} cannot be read as a raster; it may be damaged or incomplete. ({error})") from error
     if dataset.driver == "ENVI" and not is_virtual(path):
         _require_whole_envi_file(dataset)
     return dataset
+
+
+def _without_side_files_if_remote(path: str) -> AbstractContextManager[object]:
+    """GDAL would ask the server for dozens of them. These formats need none."""
+    if "://" in path and plain_path(path).suffix.lower() in _SELF_CONTAINED:
+        return reading_settings(GDAL_DISABLE_READDIR_ON_OPEN="EMPTY_DIR")
+    return nullcontext()
+
+
+def _unreachable(name: str, path: str, error: RasterioError) -> CropmapError:
+    cause = str(error.__cause__ or error)
+    # GDAL also names a file without its server, where only its own query gives it away.
+    cause = cause.replace(f"?{path.partition('?')[2]}", "")
+    if re.search(r"\b40[13]\b", cause):
+        return CropmapError(f"The server refuses {name} ({cause}). Its link may have expired, or need signing in.")
+    return CropmapError(f"{name} cannot be fetched, or is damaged or incomplete. ({cause})")
 
 
 def _require_whole_envi_file(dataset: rasterio.DatasetReader) -> None:
@@ -111,7 +129,7 @@ class Raster:
                 "An image must be a path, an open rasterio data set, or an xarray or NumPy array, "
                 f"not this {type(image).__name__}."
             )
-        self.name = source.name or Path(self.path).name
+        self.name = source.name or plain_path(self.path).name
         self._address = self.path
         is_callers = not (is_path or is_array(image))
         with reading_settings():
@@ -325,6 +343,8 @@ class Raster:
                     raise CropmapError(f"The data set {self.name} has been closed. Keep it open, or give its path.")
                 yield dataset
         except RasterioError as error:
+            if is_virtual(self.path):
+                raise _unreachable(self.name, self.path, error) from None
             raise damaged(self.name, error) from error
         finally:
             with self._handles:

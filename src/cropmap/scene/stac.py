@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urljoin
 
+from cropmap.addresses import plain_path
 from cropmap.errors import CropmapError
 from cropmap.scene import bands
 from cropmap.scene.dates import date_in
@@ -21,7 +22,7 @@ _TIMEOUT_SECONDS = 60
 
 def read_items(location: str, required: bool) -> list[Source]:
     """The sources of an item, or of a collection of items. Unless `required`, other JSON gives none."""
-    name = Path(location).name
+    name = plain_path(location).name
     try:
         text = _fetch(location)
         if not required and b'"stac_version"' not in text:
