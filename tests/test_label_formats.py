@@ -343,3 +343,21 @@ def test_a_misspelt_field_in_a_filter_is_named(scene, tmp_path):
     FIELDS.to_file(tmp_path / "a.gpkg")
     with pytest.raises(CropmapError, match="no field 'clas'"):
         read_labels(tmp_path / "a.gpkg", scene, LabelOptions(where="\"clas\" <> 'maize'"))
+
+
+def test_a_csv_files_whole_numbers_and_missing_values_are_read_as_meant(farm, tmp_path):
+    written = ["10.0", "10", '"10,0"', "1.5", "NA", "#N/A", "nan", "NULL", "none"]
+    rows = [f"{field.centroid.x},{field.centroid.y},{name}" for field, name in zip(farm.fields, written, strict=False)]
+    path = tmp_path / "points.csv"
+    path.write_text("\n".join(["x,y,class", *rows]))
+    found = cropmap.inspect(farm.image, labels=path)
+    assert {count.name: count.fields for count in found.classes} == {"10": 3, "1.5": 1, "none": 1}
+    assert "Skipped 4 labels in points.csv with no class." in found.notes
+    renamed = cropmap.inspect(farm.image, labels=path, legend={"NA": "natural area"})
+    assert "natural area" in [count.name for count in renamed.classes]
+
+
+@pytest.mark.parametrize(("nodata", "names"), [(255, ["0", "1", "2"]), (0, ["1", "2"]), (None, ["1", "2"])])
+def test_zero_is_a_class_beside_a_nodata_value_that_no_pixel_has(farm, tmp_path, nodata, names):
+    labels = write_raster(tmp_path / "labels.tif", np.uint8([farm.truth - 1]), nodata=nodata)
+    assert [count.name for count in cropmap.inspect(farm.image, labels=labels).classes] == names

@@ -28,6 +28,7 @@ from cropmap.nets.patch_layers import PatchLayers
 from cropmap.nets.training import _loss
 from cropmap.recipes.networks import BACKBONES, PatchNet, UNet
 from cropmap.tiles.journal import Journal
+from cropmap.tiles.runner import Runner
 
 SMALL = {"method": "lcnet-13", "settings": {"steps": 60, "folds": 2}}
 
@@ -305,3 +306,10 @@ def test_a_strided_convolution_of_one_pixel_learns_only_its_middle_weight(size, 
         outputs.square().sum().backward()
         torch.testing.assert_close(outputs, expected, atol=0.05, rtol=0.05)
         assert layer.weight.grad.abs().sum(dim=(0, 1)).count_nonzero() == 1
+
+
+def test_apples_gpu_is_used_only_when_asked_for_and_by_one_worker(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    assert (choose_device("auto").type, choose_device("mps").type) == ("cpu", "mps")
+    assert Runner(workers=4, device="mps").workers == 1

@@ -5,7 +5,9 @@ import rasterio
 from affine import Affine
 from scenes import BANDS, TRANSFORM, scene_of, write_raster
 
+import cropmap
 from cropmap import CropmapError
+from cropmap.outputs.sieve import pixels_in
 from cropmap.scene import bands
 from cropmap.scene.grid import Grid, Window
 from cropmap.scene.opening import open_scene
@@ -114,3 +116,25 @@ def test_pixel_areas_are_true_ground_areas(crs, transform):
     outline = pyproj.Transformer.from_crs(crs, "EPSG:4326", always_xy=True).transform(x, y)
     expected = abs(pyproj.Geod(ellps="WGS84").polygon_area_perimeter(*outline)[0])
     assert grid.pixel_areas(grid.window).sum() == pytest.approx(expected, rel=1e-4)
+
+
+def test_areas_hold_where_the_projection_shears_the_pixels(tmp_path):
+    in_iowa = Affine(250, 0, -7_750_000, 0, -250, 4_670_000)
+    sinusoidal = "+proj=sinu +R=6371007.181 +units=m"
+    found = cropmap.inspect(write_raster(tmp_path / "a.tif", np.ones((1, 40, 40)), crs=sinusoidal, transform=in_iowa))
+    assert found.valid_hectares == pytest.approx(40 * 40 * 6.25, rel=0.005)
+    assert pixels_in("62.5ha", found.grid) == 10
+
+
+def test_a_vrt_may_mix_data_types(tmp_path):
+    layers = {"UInt16": np.uint16([[[7, 60_000]]]), "Float32": np.float32([[[0.25, -0.5]]])}
+    bands = ""
+    for number, (data_type, values) in enumerate(layers.items(), 1):
+        source = write_raster(tmp_path / f"{data_type}.tif", values)
+        bands += (
+            f'<VRTRasterBand band="{number}" dataType="{data_type}">'
+            f"<SimpleSource><SourceFilename>{source}</SourceFilename></SimpleSource></VRTRasterBand>"
+        )
+    path = tmp_path / "stack.vrt"
+    path.write_text(f'<VRTDataset rasterXSize="2" rasterYSize="1">{bands}</VRTDataset>')
+    assert cropmap.open(path).read().tolist() == [[[7, 60_000]], [[0.25, -0.5]]]

@@ -60,7 +60,7 @@ MEANINGS = {
     "workers": "Cores to use; all by default. The result does not depend on it.",
     "memory": "The most memory to use, such as 4GB.",
     "overwrite": "Replace an earlier result.",
-    "device": "For networks: cpu, cuda, cuda:1 or mps. The best by default.",
+    "device": "For networks: cpu, cuda, cuda:1 or mps. By default cuda if there is one, else cpu.",
     "scheduler": "Run on a Dask cluster that you trust: tcp://HOST:8786.",
     "quiet": "Print nothing but errors.",
     "progress": "Called with a stage's name, the work done and the total.",

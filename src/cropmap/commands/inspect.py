@@ -1,6 +1,5 @@
 """`inspect`: what cropmap understood of the inputs, before any long work."""
 
-import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -96,8 +95,8 @@ def inspect(
             ) as scratch:
                 draw_labels(scratch / picture.name, preview, window, known)
         valid_hectares = None
-        if grid.pixel_size:
-            valid_hectares = valid_share * math.prod(grid.pixel_size) * grid.window.size / SQUARE_METRES_PER_HECTARE
+        if grid.pixel_area:
+            valid_hectares = valid_share * grid.pixel_area * grid.window.size / SQUARE_METRES_PER_HECTARE
         catalogue = Catalogue(scene)
         indices = tuple(name for name in INDICES if catalogue.available([name]))
         return Inspection(

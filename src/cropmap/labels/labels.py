@@ -23,6 +23,8 @@ from cropmap.scene.scene import Scene
 LabelSource = ShapeSource | Sequence[ShapeSource]
 
 _NO_OPTIONS = LabelOptions()
+# How R, pandas, databases and spreadsheets write a missing value.
+_NO_CLASS = {"na", "<na>", "n/a", "#n/a", "nan", "null"}
 _FILE_NAME_FIELD = "file name"
 _NO_LABELME_SHAPES = re.compile(rb'"shapes":\s*\[\s*\]')
 
@@ -169,6 +171,8 @@ def _usable_labels(
         shapes = replace(shapes, columns=shapes.columns | {field: file_names})
 
     written_names = [class_name(value) for value in shapes.column(field, "`class_field=`")]
+    no_class = _NO_CLASS - set(renaming.names)
+    written_names = ["" if name.casefold() in no_class else name for name in written_names]
     names = np.array([renaming.of(name) for name in written_names], object)
     in_pixels = shapes.in_pixels(grid)
     rows, notes = _usable_rows(shapes, written_names, names)

@@ -18,6 +18,8 @@ from cropmap.scene.bands import natural_key, words_of
 MAX_CLASSES = 500
 # A map holds 16 bits a pixel.
 LARGEST_VALUE = 65535
+# As pandas and spreadsheets write one in a column that has gaps: 10.0, or with a decimal comma 10,0.
+_WHOLE_NUMBER = re.compile(r"(-?[0-9]+)(?:\.0+|,00?)")
 
 # Readers expect water to be blue and soil brown; other classes take the next free colour of the palette.
 _CUSTOMARY = {
@@ -73,6 +75,8 @@ def class_name(value: object) -> str:
 def _tidied(text: str) -> str:
     """With single spaces and no control characters. It is cached because many labels share a few names."""
     text = " ".join(unicodedata.normalize("NFC", text).split())
+    if whole_number := _WHOLE_NUMBER.fullmatch(text):
+        return whole_number[1]
     return "".join(
         letter for letter in text if unicodedata.category(letter) not in ("Cc", "Cs") and letter not in _INVISIBLE
     )

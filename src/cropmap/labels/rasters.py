@@ -71,7 +71,7 @@ def _labelled_regions(dataset: Any, name: str, values: set[int]) -> list[tuple[s
 
 def _class_values(dataset: Any, name: str, names: dict[int, str]) -> set[int]:
     values: set[int] = set()
-    has_nodata = False
+    has_nodata = dataset.nodata is not None
     for _, window in dataset.block_windows(1):
         block = np.ma.masked_invalid(dataset.read(1, window=window, masked=True))
         block_values = np.unique(block.compressed())

@@ -237,8 +237,6 @@ def _add_class(renaming: Renaming, old_name: str, new_name: str, colour: str, va
     """Add one row of a legend, in which an empty text changes nothing. Raises ValueError for a bad row."""
     if colour:
         colour = _parsed_colour(colour)
-    # A spreadsheet may write a whole number as 40.0.
-    value = re.sub(r"[.,]0+$", "", value)
     if not old_name or (value and not (value.isdecimal() and 1 <= int(value) <= LARGEST_VALUE)):
         raise ValueError(f"it needs a class, and a value must be a whole number from 1 to {LARGEST_VALUE}")
     new_name = new_name or old_name

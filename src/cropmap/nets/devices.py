@@ -17,11 +17,11 @@ _GLOBAL_GENERATOR = threading.RLock()
 
 
 def choose_device(name: str) -> torch.device:
-    """The device of this name. For "auto" it is the fastest that there is."""
+    """The device of this name. For "auto" it is the first CUDA device, or else the CPU."""
     available = [f"cuda:{number}" for number in range(torch.cuda.device_count())]
+    available.append("cpu")
     if torch.backends.mps.is_available():
         available.append("mps")
-    available.append("cpu")
     aliases = {"auto": available[0], "cuda": "cuda:0"}
     wanted = aliases.get(name, name)
     if wanted not in available:
@@ -44,7 +44,12 @@ def mixed_precision(device: torch.device) -> AbstractContextManager[object]:
 
 
 def placed(network: nn.Module, device: torch.device) -> nn.Module:
-    return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return network.to(device, memory_format=_memory_format(device))  # type: ignore[call-overload]
+
+
+def _memory_format(device: torch.device) -> torch.memory_format:
+    """Channels-last is faster, but on MPS it is reported to give wrong gradients."""
+    return torch.contiguous_format if device.type == "mps" else torch.channels_last
 
 
 def ready_to_train(network: nn.Module, device: torch.device) -> nn.Module:
@@ -67,8 +72,9 @@ def _with_lone_pixel_padded(_: nn.Module, inputs: tuple[torch.Tensor]) -> torch.
 
 
 def as_tensor(images: Array, device: torch.device) -> torch.Tensor:
-    """A tensor for (images, rows, columns, channels). The memory keeps its order, since channels-last is faster."""
-    return torch.from_numpy(images).to(device).permute(0, 3, 1, 2)
+    """A tensor for (images, rows, columns, channels)."""
+    tensor = torch.from_numpy(images).to(device).permute(0, 3, 1, 2)
+    return tensor.contiguous() if _memory_format(device) == torch.contiguous_format else tensor
 
 
 @contextmanager

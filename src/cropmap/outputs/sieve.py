@@ -35,10 +35,10 @@ def pixels_in(area: float | str | None, grid: Grid) -> int:
         raise CropmapError(f"`min_area=` takes square metres, or a number with ha or px such as 0.5ha, not '{area}'.")
     size = float(match["size"])
     if size and match["unit"] not in ("px", "pixels"):
-        if not grid.pixel_size:
+        if not grid.pixel_area:
             raise CropmapError(f"The image is not georeferenced, so give `min_area=` in pixels, as in {size:g}px.")
         square_metres_per_unit = SQUARE_METRES_PER_HECTARE if match["unit"] == "ha" else 1
-        size *= square_metres_per_unit / math.prod(grid.pixel_size)
+        size *= square_metres_per_unit / grid.pixel_area
     if size >= min(grid.window.size, 2**31):
         raise CropmapError(f"`min_area={area!r}` is {size:,.0f} pixels, which is no less than the whole image.")
     # A projection's distortion must not turn exactly four pixels into five.

@@ -212,6 +212,13 @@ class Grid:
         across, down = self.row_pixel_sizes(np.array([(self.height - 1) / 2]))
         return across.item(), down.item()
 
+    @property
+    def pixel_area(self) -> float | None:
+        """Square metres of ground under the central pixel, whose sides need not be at right angles there."""
+        if not self.crs:
+            return None
+        return self.areas_at(np.array([self.width / 2]), np.array([self.height / 2])).item()
+
     def row_pixel_sizes(self, rows: Array) -> tuple[Array, Array]:
         """Metres of ground across and down the middle pixel of each row."""
         across, down = self._pixel_sides(np.full(len(rows), self.width / 2), rows + 0.5)

@@ -294,11 +294,13 @@ class Raster:
 
     def _read_stored(self, window: Window, indexes: list[int], shape: tuple[int, int] | None) -> Array:
         with self._dataset() as dataset:
-            return dataset.read(
-                [index + 1 for index in indexes],
-                window=window.for_rasterio(),
-                out_shape=(len(indexes), *(shape or window.shape)),
-            )
+            stored = np.empty((len(indexes), *(shape or window.shape)), self.dtype)
+            if len(set(dataset.dtypes)) == 1:
+                return dataset.read([index + 1 for index in indexes], out=stored, window=window.for_rasterio())
+            # rasterio reads bands together only if they are of one type, which in a VRT they need not be.
+            for layer, index in zip(stored, indexes, strict=True):
+                dataset.read(index + 1, out=layer, window=window.for_rasterio())
+            return stored
 
     def _can_hold(self, value: float | None) -> bool:
         if value is None:

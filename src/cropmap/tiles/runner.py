@@ -46,7 +46,8 @@ class Runner:
         """While a run writes a folder: what lets it resume."""
         self.shared_folder: Path | None = None
         """While a run writes a folder: a place for files that a cluster's workers must reach."""
-        self._wanted_workers = workers or _usable_cores()
+        # PyTorch aborts when two threads use Apple's GPU.
+        self._wanted_workers = 1 if device == "mps" else workers or _usable_cores()
         self._progress = progress
         self._stopping = threading.Event()
 
