@@ -8,9 +8,10 @@ import geopandas
 import numpy as np
 import pytest
 import shapely
+from affine import Affine
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import ExifTags, Image, ImageOps
 from scenes import (
     DATA,
     TRANSFORM,
@@ -141,11 +142,9 @@ def test_an_ambiguous_table_names_its_cause(scene, tmp_path, content, cause):
         read_labels(tmp_path / "a.csv", scene)
 
 
-def labelme(path, shapes, width=20, height=20):
+def labelme(path, shapes, width=20, height=20, picture="..\\small.jpg"):
     rows = [dict(zip(("label", "shape_type", "points", "mask"), shape, strict=False)) for shape in shapes]
-    path.write_text(
-        json.dumps({"shapes": rows, "imagePath": "..\\small.jpg", "imageWidth": width, "imageHeight": height})
-    )
+    path.write_text(json.dumps({"shapes": rows, "imagePath": picture, "imageWidth": width, "imageHeight": height}))
     return path
 
 
@@ -361,3 +360,35 @@ def test_a_csv_files_whole_numbers_and_missing_values_are_read_as_meant(farm, tm
 def test_zero_is_a_class_beside_a_nodata_value_that_no_pixel_has(farm, tmp_path, nodata, names):
     labels = write_raster(tmp_path / "labels.tif", np.uint8([farm.truth - 1]), nodata=nodata)
     assert [count.name for count in cropmap.inspect(farm.image, labels=labels).classes] == names
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_labelme_shapes_lie_on_a_photograph_as_it_is_shown(tmp_path, orientation):
+    stored = np.full((32, 48, 3), 20, np.uint8)
+    stored[:8, 8:24] = 230
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    Image.fromarray(stored).save(tmp_path / "photo.jpg", exif=exif)
+    shown = ImageOps.exif_transpose(Image.open(tmp_path / "photo.jpg"))
+    rows, cols = np.nonzero(np.asarray(shown)[..., 0] > 128)
+    bright = [("bright", "rectangle", [[int(cols.min()), int(rows.min())], [int(cols.max()) + 1, int(rows.max()) + 1]])]
+    with cropmap.open(tmp_path / "photo.jpg") as photograph:
+        labels = read_labels(labelme(tmp_path / "a.json", bright, *shown.size, "photo.jpg"), photograph)
+        assert labels.geometries[0].bounds == pytest.approx((8, 0, 24, 8))
+        if orientation > 1:
+            with pytest.raises(CropmapError, match="either way up"):
+                read_labels(labelme(tmp_path / "b.json", bright, *shown.size, "copy.png"), photograph)
+
+
+def test_labelme_shapes_of_another_picture_are_not_laid_on_the_image(farm, tmp_path):
+    box = [("box", "rectangle", [[0, 0], [10, 10]])]
+    scene = cropmap.open(farm.image)
+    ours = labelme(tmp_path / "ours.json", box, 120, 120, "farm.tif")
+    theirs = labelme(tmp_path / "theirs.json", box, 120, 120, "neighbour.tif")
+    with pytest.raises(CropmapError, match=r"that of theirs\.json is not among the images"):
+        read_labels([ours, theirs], scene)
+    write_raster(tmp_path / "neighbour.tif", farm.values, transform=TRANSFORM @ Affine.translation(100, 0))
+    assert [shape.bounds for shape in read_labels([ours, theirs], scene).geometries] == [
+        pytest.approx((0, 0, 10, 10)),
+        pytest.approx((100, 0, 110, 10)),
+    ]

@@ -2,7 +2,6 @@
 
 import base64
 import io
-from collections.abc import Mapping
 from pathlib import Path, PureWindowsPath
 from typing import Annotated, Any, Literal
 
@@ -15,12 +14,15 @@ from pydantic import BaseModel, Field, ValidationError
 
 from cropmap.errors import CropmapError
 from cropmap.labels.vectors import Shapes
+from cropmap.scene.frames import Frames
 from cropmap.scene.grid import Grid, in_map_units
+from cropmap.scene.raster import open_dataset
 
 # The share by which a picture's proportions may differ from the image's.
 _SHAPE_TOLERANCE = 0.01
 # In pixels. A small PNG can unpack to more than memory holds.
 _LARGEST_MASK = 2**27
+_PICTURE_SUFFIXES = (".tif", ".tiff", ".jpg", ".jpeg", ".png")
 
 Coordinate = Annotated[float, Field(ge=-1e9, le=1e9)]
 
@@ -44,8 +46,8 @@ class _File(BaseModel):
     imageHeight: int = Field(gt=0, le=10**9)
 
 
-def read_labelme(name: str, content: Any, frames: Mapping[str, Grid]) -> Shapes:
-    """`frames` has each raster's grid by its file's stem, and under "" the whole scene's."""
+def read_labelme(path: Path, content: Any, frames: Frames) -> Shapes:
+    name = path.name
     try:
         file = _File.model_validate(content)
         geometries = np.array([_geometry(shape) for shape in file.shapes], object)
@@ -54,8 +56,15 @@ def read_labelme(name: str, content: Any, frames: Mapping[str, Grid]) -> Shapes:
             f"{name} is not a valid LabelMe file ({_cause(error)}). Save it again in LabelMe."
         ) from error
 
-    picture_stem = Path(PureWindowsPath(file.imagePath).name).stem.casefold()
-    grid = frames.get(picture_stem, frames[""])
+    picture = PureWindowsPath(file.imagePath)
+    stem = picture.stem.casefold()
+    placed_picture = None if stem in frames.pictures else _georeferenced(path.parent, picture)
+    grid = frames.pictures.get(stem) or placed_picture or frames.whole
+    if grid is frames.whole and frames.has_turned_picture and stem not in frames.pictures:
+        raise CropmapError(
+            f"{name} was drawn on a copy of a photograph that viewers show turned, so it may lie either way up. "
+            "Draw on the photograph itself."
+        )
     scale_across = grid.width / file.imageWidth
     scale_down = grid.height / file.imageHeight
     # A reduced copy's sides are rounded to whole pixels.
@@ -71,7 +80,19 @@ def read_labelme(name: str, content: Any, frames: Mapping[str, Grid]) -> Shapes:
         "description": np.array([shape.description for shape in file.shapes], object),
     }
     picture_to_map = grid.transform @ Affine.scale(scale_across, scale_down)
-    return Shapes(name, in_map_units(geometries, picture_to_map), columns, grid.crs)
+    return Shapes(
+        name, in_map_units(geometries, picture_to_map), columns, grid.crs, picture=None if placed_picture else stem
+    )
+
+
+def _georeferenced(folder: Path, picture: PureWindowsPath) -> Grid | None:
+    """The grid of a picture that is still where LabelMe found it, and that knows its own place."""
+    # LabelMe writes relative paths. Any other might lead to another computer.
+    path = folder / picture.as_posix()
+    if picture.anchor or path.suffix.lower() not in _PICTURE_SUFFIXES or not path.is_file():
+        return None
+    with open_dataset(str(path)) as dataset:
+        return Grid(dataset.crs, dataset.transform, *dataset.shape) if dataset.crs else None
 
 
 def _cause(error: Exception) -> str:

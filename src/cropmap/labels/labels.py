@@ -1,7 +1,7 @@
 """Labelled fields on a scene's grid."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from cropmap.labels.options import LabelOptions
 from cropmap.labels.reading import read_label_shapes
 from cropmap.labels.tables import Renaming, read_legend
 from cropmap.labels.vectors import Shapes, ShapeSource, is_path, is_polygonal
+from cropmap.scene.frames import Frames
 from cropmap.scene.grid import Grid
 from cropmap.scene.scene import Scene
 
@@ -75,12 +76,11 @@ def read_labels(
 
 
 def read_label_files(
-    source: LabelSource, grid: Grid, frames: Mapping[str, Grid], options: LabelOptions, layer_keyword: str = "layer"
+    source: LabelSource, grid: Grid, frames: Frames, options: LabelOptions, layer_keyword: str = "layer"
 ) -> list[LabelFile]:
     """Read each source by itself.
 
-    `frames` are the grids that labels in pixel coordinates may have been drawn on. `layer_keyword` is the keyword that
-    an error names for choosing a layer.
+    `layer_keyword` is the keyword that an error names for choosing a layer.
     """
     given = source if isinstance(source, list | tuple) else [source]
     sources = [file for file_or_folder in given for file in _files_in(file_or_folder)]
@@ -91,7 +91,19 @@ def read_label_files(
     for file_source in sources:
         shapes = read_label_shapes(file_source, frames, options, layer_keyword)
         files.append(_usable_labels(shapes, grid, renaming, options, one_of_several=len(sources) > 1))
+    _require_one_picture([file.shapes for file in files], frames)
     return files
+
+
+def _require_one_picture(files: Sequence[Shapes], frames: Frames) -> None:
+    """An unknown picture is taken for a copy of the image, but among several pictures it is likely another place."""
+    pictures = {shapes.picture for shapes in files if shapes.picture}
+    strangers = [shapes for shapes in files if shapes.picture and shapes.picture not in frames.pictures]
+    if strangers and len(pictures) > 1:
+        raise CropmapError(
+            f"The labels were drawn on several pictures, and that of {listing(shapes.name for shapes in strangers)} "
+            "is not among the images. Give only the label files that were drawn on these images, or on one copy."
+        )
 
 
 def joined(files: Sequence[LabelFile]) -> Labels:

@@ -3,7 +3,6 @@
 import json
 import re
 import sqlite3
-from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -21,17 +20,14 @@ from cropmap.labels.tables import read_points
 from cropmap.labels.vectors import Shapes, ShapeSource, is_geodataframe, is_kml, is_path, read_shapes
 from cropmap.scene.environment import quiet_about_georeferencing, reading_settings
 from cropmap.scene.finding import RASTER_SUFFIXES, envi_data_file
-from cropmap.scene.grid import Grid
+from cropmap.scene.frames import Frames
 from cropmap.scene.raster import damaged, open_dataset
 
 _LARGEST_TEXT_FILE = 2**30
 _TABLES = (".csv", ".tsv", ".txt")
 
 
-def read_label_shapes(
-    source: ShapeSource, frames: Mapping[str, Grid], options: LabelOptions, layer_keyword: str
-) -> Shapes:
-    """`frames` has each raster's grid by its file's stem, and under "" the whole scene's."""
+def read_label_shapes(source: ShapeSource, frames: Frames, options: LabelOptions, layer_keyword: str) -> Shapes:
     shapes = _read_ourselves(source, frames, options.encoding)
     filtered_by_gdal = False
     if shapes is None:
@@ -50,29 +46,29 @@ def read_label_shapes(
     return shapes if filtered_by_gdal else _filtered(shapes, options.where)
 
 
-def _read_ourselves(source: ShapeSource, frames: Mapping[str, Grid], encoding: str | None) -> Shapes | None:
+def _read_ourselves(source: ShapeSource, frames: Frames, encoding: str | None) -> Shapes | None:
     """None for a GeoDataFrame, and for what GDAL reads as vectors."""
     if is_path(source):
         return _read_file(Path(source), frames, encoding) if Path(source).is_file() else None
     if is_geodataframe(source):
         return None
     if is_array(source):
-        return read_label_array(source, frames[""])
+        return read_label_array(source, frames.whole)
     if hasattr(source, "read_masks"):
-        return read_label_raster(source, frames[""])
+        return read_label_raster(source, frames.whole)
     raise CropmapError(
         "Labels must be a path or a GeoDataFrame, an open raster, or an xarray or NumPy array; "
         f"not {type(source).__name__}."
     )
 
 
-def _read_file(path: Path, frames: Mapping[str, Grid], encoding: str | None) -> Shapes | None:
+def _read_file(path: Path, frames: Frames, encoding: str | None) -> Shapes | None:
     suffix = path.suffix.lower()
     envi_data = envi_data_file(path)
     if envi_data or suffix in RASTER_SUFFIXES:
         try:
             with quiet_about_georeferencing(), reading_settings(), open_dataset(str(envi_data or path)) as dataset:
-                return read_label_raster(dataset, frames[""])
+                return read_label_raster(dataset, frames.whole)
         except RasterioError as error:
             raise damaged(path.name, error) from error
     if suffix == ".roi":
@@ -87,11 +83,11 @@ def _read_file(path: Path, frames: Mapping[str, Grid], encoding: str | None) -> 
         except (ValueError, RecursionError) as error:
             raise CropmapError(f"{path.name} is not valid JSON, or is nested too deeply: {error}.") from error
         if isinstance(content, dict) and "shapes" in content:
-            return read_labelme(path.name, content, frames)
+            return read_labelme(path, content, frames)
     if suffix == ".xml":
-        return read_envi_regions(path, frames[""])
+        return read_envi_regions(path, frames.whole)
     if suffix in _TABLES:
-        return read_points(path, encoding, frames[""])
+        return read_points(path, encoding, frames.whole)
     return None
 
 

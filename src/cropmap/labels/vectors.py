@@ -62,6 +62,8 @@ class Shapes:
     """The name and values of a GeoPackage's own row ids, which users join on."""
     feature_ids: Array | None = None
     """A GeoDataFrame's index or a vector file's feature ids."""
+    picture: str | None = None
+    """For shapes that only a picture's name places: its stem, in lower case."""
 
     @property
     def row_ids(self) -> Array:

@@ -265,6 +265,7 @@ class Raster:
         self.offsets = dataset.offsets
         self.colours = dataset.colorinterp
         self.credit: str | None = dataset.tags().get("TIFFTAG_COPYRIGHT")
+        self.orientation: str | None = dataset.tags().get("EXIF_Orientation")
         self.descriptions = [text or "" for text in dataset.descriptions]
         self.stated_sensor: str | None = dataset.tags().get("SENSOR")
         self.labels = [_label(dataset, index) for index in dataset.indexes]

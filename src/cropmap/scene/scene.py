@@ -19,6 +19,7 @@ from cropmap.scene import bands as vocabulary
 from cropmap.scene import display
 from cropmap.scene.environment import quiet_about_georeferencing
 from cropmap.scene.files import OpenFiles
+from cropmap.scene.frames import Frames
 from cropmap.scene.grid import Grid, PartOfScene, Window
 from cropmap.scene.layout import Layout
 from cropmap.scene.options import ImageOptions
@@ -161,11 +162,8 @@ class Scene:
         return list(dict.fromkeys(rasters))
 
     @property
-    def frames(self) -> dict[str, Grid]:
-        """What shapes in pixel coordinates may have been drawn on: each file by its stem, and all of them as ""."""
-        frames = {Path(raster.name).stem.casefold(): raster.grid for raster in self.rasters}
-        frames[""] = self.uncut or self.grid
-        return frames
+    def frames(self) -> Frames:
+        return Frames.of(self.uncut or self.grid, self.rasters)
 
     @property
     def credits(self) -> list[str]:
