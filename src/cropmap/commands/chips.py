@@ -15,13 +15,14 @@ from cropmap.library.results import ChipResult, TrainResult
 from cropmap.library.saving import MapOptions, training_result, write_model_files
 from cropmap.library.trained import Trained
 from cropmap.model.file import require_savable
+from cropmap.model.matching import check_chip_size
 from cropmap.model.model import Model
 from cropmap.options import Options
 from cropmap.outputs.folder import ACCURACY, PREDICTIONS, REPORT, RUN, run_folder
 from cropmap.outputs.tables import as_spreadsheet_text, write_accuracy, write_table
 from cropmap.recipes.loading import load_for_chips
 from cropmap.report.chips import write_chip_report
-from cropmap.scene.chips import chip_reader, find_chips, peek
+from cropmap.scene.chips import chip_reader, find_chips, peek, some_of
 from cropmap.scene.options import ImageOptions
 from cropmap.tiles.runner import Runner
 from cropmap.training.chip_dataset import ChipDataset, chip_side, fitted_to_chips, layout_for
@@ -169,6 +170,7 @@ def _classify(model: Model, paths: list[str], imagery: ImageOptions, runner: Run
     rows, cols = layout.middles(numbers)
     chips = Samples(rows, cols, classes=np.zeros_like(numbers), fields=numbers, weights=np.ones(len(paths)))
     with chip_reader(paths, imagery) as reader:
+        check_chip_size([reader.read(path).grid for path in some_of(paths)], model.imagery, model.chips)
         sheet_map = model.predict(reader.sheet(paths, layout), runner)
         return chips, probabilities_at(sheet_map.scene, [sheet_map.mapper], chips, len(model.legend_positions), runner)
 

@@ -16,14 +16,13 @@ from cropmap.arrays import Array
 from cropmap.errors import CropmapError, counted, listing
 from cropmap.labels.labels import Labels
 from cropmap.labels.legend import MAX_CLASSES, class_name, make_legend, positions_in
-from cropmap.scene.chips import ChipReader, find_chips
+from cropmap.scene.chips import ChipReader, find_chips, side_on_ground, some_of
 from cropmap.scene.grid import Grid
 from cropmap.scene.scene import Scene
 from cropmap.tiles.runner import Runner
 
 _PARTITIONS = {"train", "training", "test", "testing", "val", "valid", "validation"}
 _CHIPS_AT_ONCE = 64
-_CHIPS_MEASURED = 25
 # Chips whose middles are nearer than this many sides overlap.
 _TOUCHING = 0.97
 # In sides: how far apart chips without georeferencing are put.
@@ -96,11 +95,8 @@ class LabelledChips:
     @property
     def metres(self) -> float | None:
         """The side of a usual chip on the ground."""
-        grids = [grid for grid in self.grids if grid.crs]
-        if not grids:
-            return None
-        measured = grids[:: math.ceil(len(grids) / _CHIPS_MEASURED)]
-        return float(np.median([np.prod(grid.pixel_size or 0) * grid.window.size for grid in measured]) ** 0.5)
+        placed = [grid for grid in self.grids if grid.crs]
+        return side_on_ground(some_of(placed))
 
     def as_labels(self, sheet: Scene, first: int = 0) -> Labels:
         """A point in the middle of each chip, where they lie on the sheet from number `first` on."""

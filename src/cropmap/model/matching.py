@@ -1,5 +1,6 @@
 """Checks that an image is what a model was trained on, and converts it where that can be done."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,12 +9,14 @@ from cropmap.arrays import Array
 from cropmap.errors import CropmapError, listing
 from cropmap.model.imagery import ChipSize, Imagery
 from cropmap.scene import bands as vocabulary
+from cropmap.scene.chips import side_on_ground
 from cropmap.scene.grid import Grid, describe_length
 from cropmap.scene.offsets import offset_error
+from cropmap.scene.radiometry import Calibration
 from cropmap.scene.scene import Scene
 
-# Light and season change brightness by less than this; the usual scales (1, 255, 10000, 32768) differ by more.
-_BRIGHTNESS_FACTOR = 2.5
+# Light and season change brightness by less than this; the closest usual scales, 32768 and 65535, differ by more.
+_BRIGHTNESS_FACTOR = 1.8
 _STATED_BRIGHTNESS_FACTOR = 10.0
 # Sentinel-2 products since 2022 add this to every reflectance.
 _OFFSET = 0.1
@@ -24,6 +27,7 @@ _DARKEST_WITH_OFFSET = 0.09
 _SAME_STAGE_DAYS = 20
 # Pixel sizes within this factor count as the same.
 _SAME_PIXEL_SIZE = 1.1
+_SAME_CHIP_SIZE = 1.5
 _MOST_ENLARGEMENT = 2.05
 _MOST_REDUCTION = 16.0
 # A period is hidden where more than this share of its pixels were filled in.
@@ -48,9 +52,11 @@ def match_scene(scene: Scene, imagery: Imagery) -> Scene:
     bands = [band for band in scene.bands if vocabulary.is_reflective(band)]
     if not bands:
         return scene
-    if not (imagery.is_reflectance and scene.is_reflectance):
+    both_are_reflectance = imagery.is_reflectance and scene.is_reflectance
+    has_metadata = all(layer.raster.source.reflectance for band in bands for layer in scene.layers(band))
+    if not (both_are_reflectance and has_metadata):
         _check_scale(scene, imagery, bands)
-    elif scene.options.offset is None:
+    if both_are_reflectance and scene.options.offset is None:
         _check_offset(scene, imagery, bands)
     return scene
 
@@ -81,6 +87,23 @@ def check_gaps(scene: Scene, imagery: Imagery) -> None:
         raise CropmapError(
             f"Clouds or missing dates hide most of the season that the model needs, above all {listing(hidden)}. "
             "Add clear images of that time."
+        )
+
+
+def check_chip_size(grids: Sequence[Grid], imagery: Imagery, chips: ChipSize) -> None:
+    """Resizing chips to the model's changes the size or the sharpness of what they show."""
+    metres = side_on_ground(grids)
+    if not (metres and imagery.pixel_size):
+        return
+    pixel = metres / np.median([grid.window.size for grid in grids]) ** 0.5
+    trained_metres = imagery.pixel_size[0] * chips.side
+    trained_pixel = trained_metres / chips.original
+    factors = np.array([metres / trained_metres, pixel / trained_pixel])
+    if np.abs(np.log(factors)).max() > np.log(_SAME_CHIP_SIZE):
+        raise CropmapError(
+            f"These chips are {describe_length(metres)} across in pixels of {describe_length(pixel)}, and the model's "
+            f"were {describe_length(trained_metres)} in pixels of {describe_length(trained_pixel)}. "
+            "Cut chips like the model's, or predict on the whole image."
         )
 
 
@@ -123,17 +146,30 @@ def _ranges(ranges: dict[str, tuple[float, float, float]], bands: list[str]) -> 
     return np.array([ranges[band] for band in bands]).T
 
 
+def _measures_of_scale(ranges: Array) -> Array:
+    """Another scale changes all three alike. An offset or haze leaves the last as it was."""
+    dark, median, bright = ranges
+    return np.array([median, bright, bright - dark])
+
+
+def _applied(scene: Scene, bands: list[str]) -> Calibration:
+    """A stated scale or offset replaces this one, and does not add to it."""
+    layers = scene.layers(bands[0])
+    return layers[0].calibration if layers else Calibration()
+
+
 def _check_scale(scene: Scene, imagery: Imagery, bands: list[str]) -> None:
     then = _ranges(imagery.ranges, bands)
     now = _ranges(scene.ranges, bands)
     with np.errstate(all="ignore"):
-        ratios = np.median(np.abs(now[1:] / then[1:]), axis=1)
+        ratios = np.median(np.abs(_measures_of_scale(now) / _measures_of_scale(then)), axis=1)
+    ratios = ratios[~np.isnan(ratios)]
     limit = _BRIGHTNESS_FACTOR if scene.options.scale is None else _STATED_BRIGHTNESS_FACTOR
-    if now.any() and (ratios.min() > limit or ratios.max() < 1 / limit):
+    if now.any() and ratios.size and (ratios.min() > limit or ratios.max() < 1 / limit):
         raise CropmapError(
             f"The image's values run from about {now[0].min():.4g} to {now[2].max():.4g}, but the model was trained on "
             f"{then[0].min():.4g} to {then[2].max():.4g}. Give the factor that converts them with `scale=` "
-            "(1 if the scene really is that different)." + _reminder(imagery)
+            f"({_applied(scene, bands).scale:.6g} if the scene really is that different)." + _reminder(imagery)
         )
 
 
@@ -147,9 +183,7 @@ def _check_offset(scene: Scene, imagery: Imagery, bands: list[str]) -> None:
     brighter, darker = (dark_now, dark_then) if is_brighter else (dark_then, dark_now)
     if not (now.any() and (brighter - darker).min() > _OFFSET_SHIFT and brighter.min() > _DARKEST_WITH_OFFSET):
         return
-    # A stated offset replaces the one that was applied, and does not add to it.
-    layers = scene.layers(bands[0])
-    applied = layers[0].calibration.offset if layers else 0
+    applied = _applied(scene, bands).offset
     corrected = applied - _OFFSET if is_brighter else applied + _OFFSET
     raise CropmapError(
         f"The darkest reflectance is {dark_now.min():.2f} in this image and was {dark_then.min():.2f} in training. "

@@ -8,6 +8,8 @@ from dataclasses import replace
 from datetime import date
 from functools import lru_cache
 
+import numpy as np
+
 from cropmap.errors import CropmapError, listing
 from cropmap.scene import bands as vocabulary
 from cropmap.scene.clouds import EMPTY_QA60, CloudMask
@@ -197,10 +199,23 @@ def _check_band(name: str, pieces: Sequence[FilePiece]) -> None:
             f"The band {name} is reflectance in {as_reflectance[-1]} but raw values in {as_raw_values[-1]}, "
             "so they cannot be combined. Export both on the same scale."
         )
+    in_bytes = [layer for layer in layers if layer.raster.dtype.itemsize == 1]
+    if in_bytes and not as_reflectance and name not in vocabulary.HEIGHTS:
+        _require_within_bytes(name, in_bytes[0], [layer for layer in layers if layer.raster.dtype.itemsize > 1])
     if vocabulary.sees_clouds(name) and not any(map(_is_ever_clear, pieces)):
         raise CropmapError(
             f"No date is clear: the cloud masks rule out every pixel of {_files_of(pieces)}. Add or choose other dates."
         )
+
+
+def _require_within_bytes(name: str, in_bytes: Layer, wider: Sequence[Layer]) -> None:
+    (largest,) = in_bytes.calibration.apply(np.array([255], np.float32))
+    for layer in wider:
+        if (layer.probed() > largest).any():
+            raise CropmapError(
+                f"The band {name} has 8 bits in {in_bytes.raster.name}, but larger values in {layer.raster.name}, "
+                "so they cannot be combined. Export both on the same scale."
+            )
 
 
 def _is_ever_clear(piece: FilePiece) -> bool:

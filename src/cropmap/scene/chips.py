@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from affine import Affine
@@ -32,8 +32,11 @@ _SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".jp2", ".bmp", ".webp")
 # Ends the search in a folder that is linked to itself.
 _DEEPEST_FOLDER = 8
 _CHIPS_PEEKED_AT = 9
+_CHIPS_MEASURED = 25
 # GDAL would list the whole folder for each chip that it opens, and read past the end of a cut JPEG.
 _FOR_CHIPS = {"GDAL_DISABLE_READDIR_ON_OPEN": "TRUE", "GDAL_ERROR_ON_LIBJPEG_WARNING": "TRUE"}
+
+Item = TypeVar("Item")
 
 
 def find_chips(folder: Path) -> list[str]:
@@ -133,6 +136,17 @@ class ChipReader:
                 f"The chip {path} holds {dtype} values, but {self._example_path} holds {example_dtype}. "
                 "Export all chips on the same scale."
             )
+
+
+def some_of(chips: Sequence[Item]) -> Sequence[Item]:
+    """Enough to tell what a usual chip is like."""
+    return chips[:: math.ceil(len(chips) / _CHIPS_MEASURED) or 1]
+
+
+def side_on_ground(grids: Sequence[Grid]) -> float | None:
+    """Of a usual chip, in metres; None where none is georeferenced."""
+    areas = [grid.pixel_area * grid.window.size for grid in grids if grid.pixel_area]
+    return float(np.median(areas) ** 0.5) if areas else None
 
 
 def _calibrated(stored: Array, masked: Array, layers: Sequence[Layer]) -> Array:
