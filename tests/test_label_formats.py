@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import geopandas
 import numpy as np
+import pandas
 import pytest
 import shapely
 from affine import Affine
@@ -13,8 +14,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import ExifTags, Image, ImageOps
 from scenes import (
+    CRS,
     DATA,
     TRANSFORM,
+    make_farm,
     needs_data,
     pixel_box,
     read_areas,
@@ -392,3 +395,47 @@ def test_labelme_shapes_of_another_picture_are_not_laid_on_the_image(farm, tmp_p
         pytest.approx((0, 0, 10, 10)),
         pytest.approx((100, 0, 110, 10)),
     ]
+
+
+@pytest.mark.parametrize(
+    ("title", "crs", "as_text"),
+    [("WKT", 4326, shapely.to_wkt), ("geometry", CRS, shapely.to_wkt), (".geo", 4326, shapely.to_geojson)],
+)
+def test_a_table_may_hold_whole_shapes(farm, tmp_path, title, crs, as_text):
+    scene = cropmap.open(farm.image)
+    fields = geopandas.read_file(farm.labels)
+    # Longer than the csv module's own limit for a cell.
+    fields.loc[0, "geometry"] = fields.geometry[0].segmentize(0.05)
+    table = pandas.DataFrame({title: as_text(fields.to_crs(crs).geometry.to_numpy()), "class": fields["class"]})
+    table.to_csv(tmp_path / "a.csv", index=False)
+    assert pixels(scene, tmp_path / "a.csv") == pixels(scene, farm.labels)
+    table.loc[1, title] = table.loc[1, title][:50]
+    table.to_csv(tmp_path / "cut.csv", index=False)
+    with pytest.raises(CropmapError, match=r"Line 3 of cut\.csv .* not a whole shape"):
+        read_labels(tmp_path / "cut.csv", scene)
+
+
+def test_fields_that_divide_the_labels_alike_raise_no_question(farm):
+    scene = cropmap.open(farm.image)
+    fields = geopandas.read_file(farm.labels).rename(columns={"class": "Classname"})
+    fields.insert(0, "Classvalue", fields["Classname"].map({"maize": 7, "soil": 8, "wheat": 9}))
+    fields.insert(0, "Colour", fields["Classname"].map({"maize": "#ffffaa", "soil": "#aabbaa", "wheat": "#ffccaa"}))
+    fields.insert(1, "Code", fields["Classname"].str[0])
+    assert pixels(scene, fields) == pixels(scene, farm.labels)
+    fields.loc[0, "Classvalue"] = 10
+    with pytest.raises(CropmapError, match="Several fields"):
+        read_labels(fields, scene)
+
+
+def test_a_local_coordinate_system_serves_unless_the_labels_have_another(tmp_path):
+    local = 'LOCAL_CS["Local Coordinates (m)",LOCAL_DATUM["Local Datum",0],UNIT["metre",1]]'
+    farm = make_farm(tmp_path, transform=Affine(0.5, 0, -10, 0, -0.5, 10), crs=local)
+    fields = geopandas.read_file(farm.labels)
+    fields.to_file(tmp_path / "a.shp")
+    result = cropmap.classify(farm.image, labels=tmp_path / "a.shp", method="forest", quick=True, out=tmp_path / "run")
+    assert farm.agreement(result.map) > 0.9
+    assert sum(area.hectares for area in result.areas) == pytest.approx(0.36)
+    (tmp_path / "a.csv").write_text("x,y,class\n0.2,0.2,a\n")
+    assert pixels(cropmap.open(farm.image), tmp_path / "a.csv") == {"a": 1}
+    with pytest.raises(CropmapError, match="local coordinate system"):
+        cropmap.inspect(farm.image, labels=fields.set_crs(CRS, allow_override=True))

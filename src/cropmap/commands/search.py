@@ -8,7 +8,6 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
-import pyproj
 import shapely
 
 from cropmap.errors import CropmapError, listing
@@ -18,6 +17,7 @@ from cropmap.library.results import FoundItem, SearchResult
 from cropmap.outputs.folder import Folder, run_folder
 from cropmap.parameters import public
 from cropmap.scene.dates import DateRange
+from cropmap.scene.grid import transformer
 from cropmap.tiles.runner import Runner
 
 MAX_ITEMS = 5000
@@ -82,7 +82,7 @@ def _area(boundary: ShapeSource) -> shapely.Geometry:
         raise CropmapError(
             f"{shapes.name} has no coordinate system (is its .prj missing?). Assign the one that it was drawn in."
         )
-    to_degrees = pyproj.Transformer.from_crs(shapes.crs, _DEGREES, always_xy=True)
+    to_degrees = transformer(shapes.crs, _DEGREES)
     return shapely.union_all(
         shapely.make_valid(shapely.transform(shapes.geometries, to_degrees.transform, interleaved=False))
     )

@@ -17,7 +17,7 @@ from cropmap.errors import CropmapError, counted, listing
 from cropmap.labels.labels import Labels
 from cropmap.labels.legend import MAX_CLASSES, class_name, make_legend, positions_in
 from cropmap.scene.chips import ChipReader, find_chips, side_on_ground, some_of
-from cropmap.scene.grid import Grid
+from cropmap.scene.grid import Grid, transformer
 from cropmap.scene.scene import Scene
 from cropmap.tiles.runner import Runner
 
@@ -207,7 +207,7 @@ def _on_a_plane(grids: Sequence[Grid]) -> Array:
     if len(numbers_by_crs) == 1 and not first_crs.is_geographic:
         return middles * first_crs.axis_info[0].unit_conversion_factor
     for crs, numbers in numbers_by_crs.items():
-        to_degrees = pyproj.Transformer.from_crs(crs, "EPSG:4326", always_xy=True)
+        to_degrees = transformer(crs, "EPSG:4326")
         middles[numbers] = np.column_stack(to_degrees.transform(*middles[numbers].T))
     east, north = np.median(middles, axis=0)
     return np.column_stack(pyproj.Proj(proj="aeqd", lon_0=east, lat_0=north)(*middles.T))

@@ -15,7 +15,7 @@ _HANDFUL = 12
 
 
 def find_class_field(shapes: Shapes, group_field: str | None, needed: bool = True) -> str | None:
-    """The field called "class" or "crop", or else the only one whose values could be classes."""
+    """The field called "class" or "crop", or else the only way in which other fields divide the labels into classes."""
     for usual in _USUAL_FIELDS:
         for field in shapes.columns:
             if field.casefold() == usual:
@@ -26,8 +26,8 @@ def find_class_field(shapes: Shapes, group_field: str | None, needed: bool = Tru
     if not candidates:
         # A file may hold one class only, but an id, a measurement or a year is none.
         candidates = [field for field, values in distinct.items() if not all(map(_NUMBER.fullmatch, values))]
-    if len(candidates) == 1:
-        return candidates[0]
+    if candidates and _divide_alike(shapes, candidates):
+        return max(candidates, key=lambda field: _fitness_as_names(distinct[field]))
     if candidates:
         examples = "; ".join(f"{field} ({listing(distinct[field], 3)})" for field in candidates[:20])
         raise CropmapError(
@@ -51,6 +51,22 @@ def _distinct_values(shapes: Shapes, group_field: str | None) -> dict[str, list[
         if values:
             distinct[field] = sorted(values)
     return distinct
+
+
+def _divide_alike(shapes: Shapes, fields: list[str]) -> bool:
+    """Whether the fields are only other names for the same classes, and leave the same labels without one."""
+    columns = [[class_name(value) for value in shapes.columns[field]] for field in fields]
+    rows = set(zip(*columns, strict=True))
+    blank_together = all(all(row) or not any(row) for row in rows)
+    # Where every label has a value of its own, any two fields agree by chance.
+    has_repeats = len(fields) == 1 or len(rows) < len(shapes.geometries)
+    return blank_together and has_repeats and all(len(set(column)) == len(rows) for column in columns)
+
+
+def _fitness_as_names(values: list[str]) -> tuple[bool, int]:
+    """Words come before codes, numbers and colours, and long words before short ones."""
+    are_colours = all(value.startswith("#") for value in values)
+    return not are_colours, sum(map(str.isalpha, "".join(values)))
 
 
 def _could_be_classes(values: list[str], shape_count: int) -> bool:

@@ -12,7 +12,7 @@ from cropmap.arrays import Array
 from cropmap.errors import CropmapError
 from cropmap.labels.legend import class_name, hex_colour
 from cropmap.labels.vectors import Shapes
-from cropmap.scene.grid import Grid, in_map_units
+from cropmap.scene.grid import Grid, in_map_units, transformer
 
 _COLOUR = re.compile(r"([0-9]{1,3}), ?([0-9]{1,3}), ?([0-9]{1,3})")
 _FAULTS = (ElementTree.ParseError, ValueError, LookupError, pyproj.exceptions.ProjError, shapely.GEOSException)
@@ -92,5 +92,4 @@ def _coordinates(text: str) -> Array:
 def _projected(shape: shapely.Geometry, source_crs: object, target_crs: object) -> shapely.Geometry:
     if source_crs == target_crs:
         return shape
-    transformer = pyproj.Transformer.from_crs(source_crs, target_crs, always_xy=True)
-    return shapely.transform(shape, transformer.transform, interleaved=False)
+    return shapely.transform(shape, transformer(source_crs, target_crs).transform, interleaved=False)

@@ -16,7 +16,7 @@ from cropmap.labels.envi import read_envi_regions
 from cropmap.labels.labelme import read_labelme
 from cropmap.labels.options import LabelOptions
 from cropmap.labels.rasters import read_label_raster
-from cropmap.labels.tables import read_points
+from cropmap.labels.tables import read_label_table
 from cropmap.labels.vectors import Shapes, ShapeSource, is_geodataframe, is_kml, is_path, read_shapes
 from cropmap.scene.environment import quiet_about_georeferencing, reading_settings
 from cropmap.scene.finding import RASTER_SUFFIXES, envi_data_file
@@ -87,7 +87,7 @@ def _read_file(path: Path, frames: Frames, encoding: str | None) -> Shapes | Non
     if suffix == ".xml":
         return read_envi_regions(path, frames.whole)
     if suffix in _TABLES:
-        return read_points(path, encoding, frames.whole)
+        return read_label_table(path, encoding, frames.whole)
     return None
 
 

@@ -1,4 +1,4 @@
-"""Reads tables as spreadsheets save them: points with their classes, and the user's legend."""
+"""Reads tables as spreadsheets save them: labels with their places, and the user's legend."""
 
 import csv
 import io
@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyproj
 import shapely
 from PIL import ImageColor
 
@@ -23,6 +24,8 @@ from cropmap.scene.grid import Grid
 # The words that head the columns of the two axes.
 _DEGREES = {"lon", "long", "lng", "longitude"}, {"lat", "latitude"}
 _PLANE = {"x", "easting", "east"}, {"y", "northing", "north"}
+# As QGIS, GeoPandas, PostGIS and Earth Engine head a column of shapes.
+_SHAPE_TITLES = ("wkt", "wkt_geom", "geometry", "geom", "the_geom", ".geo")
 # Spreadsheets often start with a title and notes.
 _MOST_ROWS_ABOVE_THE_HEADER = 30
 # With a point or a comma as the decimal mark.
@@ -61,6 +64,22 @@ class Table:
                 )
         return numbers
 
+    def geometries(self, title: str) -> Array:
+        """A column of WKT or GeoJSON as shapes, with None for an empty cell."""
+        cells = self.columns[title]
+        is_json = np.array([cell.startswith("{") for cell in cells])
+        geometries = np.full(len(cells), None)
+        geometries[is_json] = shapely.from_geojson(cells[is_json], on_invalid="ignore")
+        geometries[~is_json] = shapely.from_wkt(cells[~is_json], on_invalid="ignore")
+        is_broken = shapely.is_missing(geometries) & (cells != "")
+        if is_broken.any():
+            row = int(is_broken.argmax())
+            raise CropmapError(
+                f"Line {self.lines[row]} of {self.name} has '{cells[row][:40]}' as its {title}: not a whole shape in "
+                "WKT or GeoJSON. A spreadsheet cuts long cells short, so export the labels again as a GeoPackage."
+            )
+        return shapely.force_2d(geometries)
+
 
 def read_table(path: Path, encoding: str | None, is_header: Callable[[list[str]], bool], needed: str) -> Table:
     """Read the rows below the first that passes `is_header`. `needed` describes that row, for the error."""
@@ -70,6 +89,8 @@ def read_table(path: Path, encoding: str | None, is_header: Callable[[list[str]]
         raise CropmapError(
             f"{path.name} is not {encoding or 'UTF-8'} text. Save it as CSV UTF-8, or give `encoding=`."
         ) from error
+    # A polygon's cell can be far longer than the module allows by default.
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     try:
         for delimiter in ";\t,":
             rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
@@ -117,9 +138,27 @@ def _is_titled(title: str, words: Collection[str]) -> bool:
     return len(title_words) <= 3 and not set(title_words).isdisjoint(words)
 
 
-def read_points(path: Path, encoding: str | None, grid: Grid) -> Shapes:
-    """Longitude and latitude are WGS 84. So are x and y if that puts them on the image; else they are the image's."""
-    table = read_table(path, encoding, _is_header_of_points, needed="longitude and latitude, or x and y, and a class")
+def read_label_table(path: Path, encoding: str | None, grid: Grid) -> Shapes:
+    """Points from columns of coordinates, or where there are none, shapes from a column of those."""
+    needed = "a class and either longitude and latitude, x and y, or a geometry"
+    table = read_table(path, encoding, _is_header_of_labels, needed)
+    if _has_coordinates(list(table.columns)):
+        return _points(table, grid)
+    shape_title = next(title for title in table.columns if title.casefold() in _SHAPE_TITLES)
+    columns = {title: cells for title, cells in table.columns.items() if title != shape_title}
+    shapes = Shapes(table.name, table.geometries(shape_title), columns, _WGS84, types=dict.fromkeys(columns, "object"))
+    return _in_degrees_or_the_images_system(shapes, grid)
+
+
+def _in_degrees_or_the_images_system(as_degrees: Shapes, grid: Grid) -> Shapes:
+    """WGS 84 if that puts the shapes on the image."""
+    is_on_the_globe = grid.crs and pyproj.CRS(grid.crs).geodetic_crs
+    if is_on_the_globe and shapely.intersects(as_degrees.in_pixels(grid), grid.outline).any():
+        return as_degrees
+    return replace(as_degrees, crs=grid.crs)
+
+
+def _points(table: Table, grid: Grid) -> Shapes:
     degree_titles = [title for title in map(table.titled, _DEGREES) if title]
     plane_titles = [title for title in map(table.titled, _PLANE) if title]
     has_degrees = len(degree_titles) == 2
@@ -127,23 +166,28 @@ def read_points(path: Path, encoding: str | None, grid: Grid) -> Shapes:
     points = np.where(np.isnan(x) | np.isnan(y), np.array(None), shapely.points(x, y))
     columns = {title: cells for title, cells in table.columns.items() if title not in (*degree_titles, *plane_titles)}
 
-    as_degrees = Shapes(path.name, points, columns, crs=_WGS84, types=dict.fromkeys(columns, "object"))
+    as_degrees = Shapes(table.name, points, columns, crs=_WGS84, types=dict.fromkeys(columns, "object"))
     if has_degrees:
         if not grid.crs:
-            raise CropmapError(f"{path.name} has longitude and latitude, but the image is not georeferenced.")
+            raise CropmapError(f"{table.name} has longitude and latitude, but the image is not georeferenced.")
         return as_degrees
-    if grid.crs and shapely.intersects(as_degrees.in_pixels(grid), grid.outline).any():
-        return as_degrees
-    return replace(as_degrees, crs=grid.crs)
+    return _in_degrees_or_the_images_system(as_degrees, grid)
 
 
-def _is_header_of_points(titles: list[str]) -> bool:
-    """Whether the row has a column of its own for each axis, and at least one more."""
+def _is_header_of_labels(titles: list[str]) -> bool:
+    """Whether the row has columns that place a label, and at least one more."""
+    if _has_coordinates(titles):
+        return len(titles) > 2
+    return len(titles) > 1 and any(title.casefold() in _SHAPE_TITLES for title in titles)
+
+
+def _has_coordinates(titles: list[str]) -> bool:
+    """Whether each axis has a column of its own."""
     for x_words, y_words in (_DEGREES, _PLANE):
         x_titles = {title for title in titles if _is_titled(title, x_words)}
         y_titles = {title for title in titles if _is_titled(title, y_words)}
         if x_titles - y_titles and y_titles - x_titles:
-            return len(titles) > 2
+            return True
     return False
 
 

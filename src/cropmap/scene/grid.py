@@ -177,7 +177,7 @@ class Grid:
     def to_pixels(self, x: Array, y: Array, crs: object) -> tuple[Array, Array]:
         """Fractional columns and rows of coordinates in `crs`; infinite where they cannot be projected."""
         if self.crs and crs and crs != self.crs:
-            x, y = _transformer(crs, self.crs).transform(x, y)
+            x, y = transformer(crs, self.crs).transform(x, y)
         with np.errstate(invalid="ignore"):
             return apply(~self.transform, x, y)
 
@@ -253,12 +253,24 @@ class Grid:
     def _to_earth(self) -> pyproj.Transformer | None:
         """None for a local site grid, which is flat and has no place on the globe."""
         crs = pyproj.CRS(self.crs)
-        return _transformer(self.crs, _EARTH_CENTRED) if crs.geodetic_crs else None
+        return transformer(self.crs, _EARTH_CENTRED) if crs.geodetic_crs else None
 
 
 @lru_cache(64)
-def _transformer(source: object, target: object) -> pyproj.Transformer:
-    return pyproj.Transformer.from_crs(source, target, always_xy=True)
+def transformer(source: object, target: object) -> pyproj.Transformer:
+    """With x before y. Two local site grids are taken for one, since each file format spells its own name for it."""
+    systems = pyproj.CRS(source), pyproj.CRS(target)
+    if all(system.is_engineering for system in systems):
+        source_metres, target_metres = (system.axis_info[0].unit_conversion_factor for system in systems)
+        factor = source_metres / target_metres
+        return pyproj.Transformer.from_pipeline(f"+proj=affine +s11={factor} +s22={factor}")
+    try:
+        return pyproj.Transformer.from_crs(*systems, always_xy=True)
+    except pyproj.exceptions.ProjError as error:
+        raise CropmapError(
+            f"Coordinates in {describe_crs(source)} cannot be converted to {describe_crs(target)}. A local coordinate "
+            "system has no place on the globe: save the images and the shapes in the same system."
+        ) from error
 
 
 def apply(transform: Affine, x: Array, y: Array) -> tuple[Array, Array]:
