@@ -17,10 +17,12 @@ from cropmap.labels.legend import MAX_CLASSES, Legend, make_legend, positions_in
 from cropmap.labels.rasters import category_colours, category_names, is_unlabelled
 from cropmap.labels.tables import Renaming
 from cropmap.model.areas import SQUARE_METRES_PER_HECTARE, tally
+from cropmap.scene.datasets import open_dataset
+from cropmap.scene.environment import quiet_about_georeferencing
 from cropmap.scene.finding import envi_data_file
 from cropmap.scene.grid import Grid, Window
 from cropmap.scene.piece import Layer, Piece
-from cropmap.scene.raster import LOWEST_MEASUREMENT, open_dataset, quiet_about_georeferencing
+from cropmap.scene.raster import LOWEST_MEASUREMENT
 from cropmap.scene.scene import Scene
 from cropmap.tiles.plan import pixels_by_tile, tile_side
 from cropmap.tiles.runner import Runner

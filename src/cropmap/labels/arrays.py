@@ -10,8 +10,8 @@ from cropmap.arrays import Array
 from cropmap.errors import CropmapError
 from cropmap.labels.rasters import CLASS_TAG, looks_like_an_image, read_label_raster
 from cropmap.labels.vectors import Shapes
+from cropmap.scene.environment import quiet_about_georeferencing
 from cropmap.scene.grid import Grid
-from cropmap.scene.raster import quiet_about_georeferencing
 from cropmap.scene.xarrays import require_even_spacing, spatial_dimensions
 
 _NAME = "the label array"

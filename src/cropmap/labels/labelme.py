@@ -14,9 +14,9 @@ from pydantic import BaseModel, Field, ValidationError
 
 from cropmap.errors import CropmapError
 from cropmap.labels.vectors import Shapes
+from cropmap.scene.datasets import open_dataset
 from cropmap.scene.frames import Frames
 from cropmap.scene.grid import Grid, in_map_units
-from cropmap.scene.raster import open_dataset
 
 # The share by which a picture's proportions may differ from the image's.
 _SHAPE_TOLERANCE = 0.01
@@ -59,12 +59,13 @@ def read_labelme(path: Path, content: Any, frames: Frames) -> Shapes:
     picture = PureWindowsPath(file.imagePath)
     stem = picture.stem.casefold()
     placed_picture = None if stem in frames.pictures else _georeferenced(path.parent, picture)
-    grid = frames.pictures.get(stem) or placed_picture or frames.whole
-    if grid is frames.whole and frames.has_turned_picture and stem not in frames.pictures:
+    own_grid = frames.pictures.get(stem) or placed_picture
+    if not own_grid and frames.has_turned_picture:
         raise CropmapError(
             f"{name} was drawn on a copy of a photograph that viewers show turned, so it may lie either way up. "
             "Draw on the photograph itself."
         )
+    grid = own_grid or frames.whole
     scale_across = grid.width / file.imageWidth
     scale_down = grid.height / file.imageHeight
     # A reduced copy's sides are rounded to whole pixels.

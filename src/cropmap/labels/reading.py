@@ -18,10 +18,10 @@ from cropmap.labels.options import LabelOptions
 from cropmap.labels.rasters import read_label_raster
 from cropmap.labels.tables import read_label_table
 from cropmap.labels.vectors import Shapes, ShapeSource, is_geodataframe, is_kml, is_path, read_shapes
+from cropmap.scene.datasets import damaged, open_dataset
 from cropmap.scene.environment import quiet_about_georeferencing, reading_settings
 from cropmap.scene.finding import RASTER_SUFFIXES, envi_data_file
 from cropmap.scene.frames import Frames
-from cropmap.scene.raster import damaged, open_dataset
 
 _LARGEST_TEXT_FILE = 2**30
 _TABLES = (".csv", ".tsv", ".txt")

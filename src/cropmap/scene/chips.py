@@ -17,13 +17,14 @@ from rasterio.errors import RasterioError
 from cropmap.arrays import Array
 from cropmap.errors import CropmapError, counted, listing
 from cropmap.scene.bands import natural_key
+from cropmap.scene.datasets import open_image
 from cropmap.scene.environment import reading_settings
 from cropmap.scene.grid import Grid, Window
 from cropmap.scene.layout import Layout
 from cropmap.scene.opening import open_scene
 from cropmap.scene.options import ImageOptions
 from cropmap.scene.piece import Layer, Piece
-from cropmap.scene.raster import is_missing, open_image
+from cropmap.scene.raster import is_missing
 from cropmap.scene.scene import Scene
 
 MAX_CHIPS = 5_000_000

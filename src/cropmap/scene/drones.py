@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cropmap.errors import CropmapError, counted, listing
 from cropmap.scene import bands
-from cropmap.scene.raster import open_image
+from cropmap.scene.datasets import open_image
 from cropmap.scene.sensors import SENSORS
 from cropmap.scene.source import Source
 
