@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from cropmap.library.opening import each_of
+from cropmap.addresses import each_of
 from cropmap.outputs.folder import describe_inputs
 from cropmap.scene.options import ImageOptions
 from cropmap.scene.scene import Scene

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Literal
 
-from cropmap.addresses import without_secrets
+from cropmap.addresses import each_of, without_secrets
 from cropmap.commands.chips import refuse_scene_options
 from cropmap.commands.flags import flag_of
 from cropmap.commands.resuming import describe_job
@@ -17,7 +17,7 @@ from cropmap.labels.chips import LabelledChips, chip_folder
 from cropmap.labels.labels import LabelSource, read_labels
 from cropmap.labels.options import LabelOptions, LegendSource
 from cropmap.labels.vectors import ShapeSource
-from cropmap.library.opening import each_of, input_files, open_for_one_run
+from cropmap.library.opening import input_files, open_for_one_run
 from cropmap.library.results import StudyResult
 from cropmap.library.running import RunOptions
 from cropmap.outputs.folder import REPORT, RESULTS, Folder, run_folder

@@ -19,10 +19,6 @@ _NAME = "the label array"
 _INT32 = np.iinfo(np.int32)
 
 
-def is_array(source: object) -> bool:
-    return isinstance(source, np.ndarray) or (hasattr(source, "dims") and hasattr(source, "coords"))
-
-
 def read_label_array(array: Any, frame: Grid) -> Shapes:
     """An array without georeferencing lies on `frame`, and must have its shape."""
     if not hasattr(array, "dtype"):

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import shapely
 
+from cropmap.addresses import is_path
 from cropmap.errors import CropmapError
-from cropmap.labels.vectors import Shapes, ShapeSource, is_geodataframe, is_path, is_polygonal, read_shapes
+from cropmap.labels.vectors import Shapes, ShapeSource, is_geodataframe, is_polygonal, read_shapes
 from cropmap.scene.grid import Window, in_map_units
 from cropmap.scene.scene import Scene
 

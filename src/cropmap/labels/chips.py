@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +11,7 @@ import pyproj
 import scipy
 import shapely
 
+from cropmap.addresses import is_path
 from cropmap.arrays import Array
 from cropmap.errors import CropmapError, counted, listing
 from cropmap.labels.labels import Labels
@@ -161,7 +161,7 @@ def single_folder(source: object) -> Path | None:
     """The folder that an argument names, alone or in a list of one."""
     if isinstance(source, list | tuple) and len(source) == 1:
         source = source[0]
-    return Path(source) if isinstance(source, str | os.PathLike) and Path(source).is_dir() else None
+    return Path(source) if is_path(source) and Path(source).is_dir() else None
 
 
 def chip_folder(source: object, subject: str) -> Path:

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import shapely
 
+from cropmap.addresses import each_of, is_path
 from cropmap.arrays import Array
 from cropmap.errors import CropmapError, counted, listing
 from cropmap.labels.class_field import find_class_field
@@ -15,7 +16,7 @@ from cropmap.labels.legend import MAX_CLASSES, Legend, class_name, make_legend, 
 from cropmap.labels.options import LabelOptions
 from cropmap.labels.reading import read_label_shapes
 from cropmap.labels.tables import Renaming, read_legend
-from cropmap.labels.vectors import Shapes, ShapeSource, is_path, is_polygonal
+from cropmap.labels.vectors import Shapes, ShapeSource, is_polygonal
 from cropmap.scene.frames import Frames
 from cropmap.scene.grid import Grid
 from cropmap.scene.scene import Scene
@@ -82,8 +83,7 @@ def read_label_files(
 
     `layer_keyword` is the keyword that an error names for choosing a layer.
     """
-    given = source if isinstance(source, list | tuple) else [source]
-    sources = [file for file_or_folder in given for file in _files_in(file_or_folder)]
+    sources = [file for file_or_folder in each_of(source) for file in _files_in(file_or_folder)]
     if not sources:
         raise CropmapError("No labels were given. Name at least one file.")
     renaming = read_legend({} if options.legend is None else options.legend, options.encoding)

@@ -10,18 +10,20 @@ from pathlib import Path
 import numpy as np
 from rasterio.errors import RasterioError
 
+from cropmap.addresses import is_path
 from cropmap.errors import CropmapError
-from cropmap.labels.arrays import is_array, read_label_array
+from cropmap.labels.arrays import read_label_array
 from cropmap.labels.envi import read_envi_regions
 from cropmap.labels.labelme import read_labelme
 from cropmap.labels.options import LabelOptions
 from cropmap.labels.rasters import read_label_raster
 from cropmap.labels.tables import read_label_table
-from cropmap.labels.vectors import Shapes, ShapeSource, is_geodataframe, is_kml, is_path, read_shapes
+from cropmap.labels.vectors import Shapes, ShapeSource, is_geodataframe, is_kml, read_shapes
 from cropmap.scene.datasets import damaged, open_dataset
 from cropmap.scene.environment import quiet_about_georeferencing, reading_settings
 from cropmap.scene.finding import RASTER_SUFFIXES, envi_data_file
 from cropmap.scene.frames import Frames
+from cropmap.scene.in_memory import is_array
 
 _LARGEST_TEXT_FILE = 2**30
 _TABLES = (".csv", ".tsv", ".txt")

@@ -13,11 +13,12 @@ import pyproj
 import shapely
 from PIL import ImageColor
 
+from cropmap.addresses import is_path
 from cropmap.arrays import Array
 from cropmap.errors import CropmapError, listing
 from cropmap.labels.legend import LARGEST_VALUE, class_name, hex_colour
 from cropmap.labels.options import LegendSource
-from cropmap.labels.vectors import MAX_SHAPES, Shapes, is_path
+from cropmap.labels.vectors import MAX_SHAPES, Shapes
 from cropmap.scene.bands import words_of
 from cropmap.scene.grid import Grid
 

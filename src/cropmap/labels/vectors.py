@@ -9,11 +9,12 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeGuard
+from typing import Any
 
 import numpy as np
 import shapely
 
+from cropmap.addresses import is_path
 from cropmap.arrays import Array
 from cropmap.errors import CropmapError, listing
 from cropmap.scene.grid import Grid, describe_extent
@@ -118,10 +119,6 @@ class Shapes:
     def compare_extents(self, grid: Grid) -> str:
         extent = describe_extent(tuple(shapely.total_bounds(self.geometries)), self.crs)
         return f"{self.name} spans {extent}; the image spans {grid.describe_extent()}."
-
-
-def is_path(source: object) -> TypeGuard[str | os.PathLike[str]]:
-    return isinstance(source, str | os.PathLike)
 
 
 def is_geodataframe(source: Any) -> bool:

@@ -3,11 +3,12 @@
 import os
 from pathlib import Path
 
+from cropmap.addresses import are_paths
 from cropmap.errors import CropmapError, counted
 from cropmap.labels.legend import Legend
 from cropmap.labels.vectors import ShapeSource
 from cropmap.library.crop_map import CropMap
-from cropmap.library.opening import are_paths, input_files, open_for_reuse
+from cropmap.library.opening import input_files, open_for_reuse
 from cropmap.library.running import RunOptions
 from cropmap.library.trained import Trained
 from cropmap.model.file import load_model, require_savable, save_model

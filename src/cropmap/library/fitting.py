@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from cropmap.addresses import are_paths
 from cropmap.labels.labels import Labels, LabelSource, read_labels
 from cropmap.labels.options import LabelOptions, LegendSource
 from cropmap.labels.parcels import read_parcels
 from cropmap.labels.vectors import ShapeSource
 from cropmap.library.crop_model import CropModel
-from cropmap.library.opening import are_paths, input_files, open_for_reuse
+from cropmap.library.opening import input_files, open_for_reuse
 from cropmap.library.running import RunOptions
 from cropmap.library.trained import Trained
 from cropmap.parameters import public

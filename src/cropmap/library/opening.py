@@ -1,6 +1,5 @@
 """`open`: the user's images as one scene."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,6 +10,7 @@ from typing import Any
 import psutil
 from affine import Affine
 
+from cropmap.addresses import each_of, is_path
 from cropmap.errors import CropmapError, keyword_listing
 from cropmap.labels.boundary import clipped
 from cropmap.labels.vectors import ShapeSource
@@ -85,16 +85,6 @@ def input_files(scene: Scene, *sources: object) -> list[object]:
     return [*(raster.path for raster in scene.rasters), scene.options.boundary, *each_of(*sources)]
 
 
-def are_paths(images: object) -> bool:
-    return all(isinstance(image, str | os.PathLike) for image in each_of(images))
-
-
-def each_of(*sources: object) -> list[object]:
-    """For arguments that may each be one source or a list of them."""
-    as_lists = (source if isinstance(source, list | tuple) else [source] for source in sources)
-    return [source for listed in as_lists for source in listed]
-
-
 def _open(
     images: Images | Scene,
     options: ImageOptions,
@@ -110,7 +100,7 @@ def _open(
                 f"The scene is open already, so give {keyword_listing(options.given)} to `cropmap.open`."
             )
         return images
-    label_files = [Path(source).resolve() for source in each_of(*labels) if isinstance(source, str | os.PathLike)]
+    label_files = [Path(source).resolve() for source in each_of(*labels) if is_path(source)]
     label_files += [data_file for path in label_files if (data_file := envi_data_file(path))]
     scene = open_scene(images, options, season=season, memory=memory.bytes, labels=label_files, cache_bytes=cache_bytes)
     scene = replace(scene, reopen=partial(_open, images, options, memory, season, labels, cache_bytes))

@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 from rasterio._err import CPLE_BaseError
 from rasterio.errors import RasterioError
 
+from cropmap.addresses import is_path
 from cropmap.errors import CropmapError, counted, listing
 from cropmap.labels.vectors import LABEL_NEXT
 from cropmap.scene.environment import quiet_about_georeferencing
@@ -93,11 +94,11 @@ def describe_inputs(sources: Iterable[object], *settings: object) -> str:
 
 
 def _stamp(source: object) -> object:
-    if isinstance(source, str | os.PathLike) and Path(source).is_file():
+    if is_path(source) and Path(source).is_file():
         path = Path(source).resolve()
         files = [path, Path(f"{path}.aux.xml"), *map(path.with_suffix, _SIDE_FILES_OF_INPUTS)]
         return [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.is_file()]
-    if source is None or isinstance(source, str | os.PathLike):
+    if source is None or is_path(source):
         return source
     # The repr of a table, an array or a shape leaves most of it out.
     with suppress(pickle.PicklingError, TypeError, AttributeError):
@@ -192,7 +193,7 @@ def _is_replaceable(path: Path) -> bool:
 
 def _check(folder: Path, names: Sequence[str], overwrite: bool, inputs: Iterable[object]) -> None:
     earlier = [folder / name for name in names if (folder / name).exists()]
-    input_paths = [Path(source) for source in inputs if isinstance(source, str | os.PathLike)]
+    input_paths = [Path(source) for source in inputs if is_path(source)]
     input_files = [path for path in input_paths if path.exists()]
     if clashes := [path for path in earlier if any(path.samefile(file) for file in input_files)]:
         raise CropmapError(f"{listing(clashes)} is an input and would be replaced. Choose another output.")

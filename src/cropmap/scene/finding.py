@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 
-from cropmap.addresses import is_virtual, plain_path
+from cropmap.addresses import each_of, is_path, is_virtual, plain_path
 from cropmap.errors import CropmapError
 from cropmap.scene import bands, drones, products
 from cropmap.scene.dates import date_in
@@ -50,10 +50,8 @@ _ORBITS = {"asc": "ascending", "ascending": "ascending", "desc": "descending", "
 
 
 def find_sources(images: Images) -> list[Source]:
-    if not isinstance(images, list | tuple):
-        images = [images]
     finder = _Finder()
-    sources = [source for image in images for source in finder.sources_of(image)]
+    sources = [source for image in each_of(images) for source in finder.sources_of(image)]
     if not sources:
         raise CropmapError("No images were given. Name at least one file or folder.")
     # A shell pattern may name both a product and its files.
@@ -78,7 +76,7 @@ class _Finder:
     def sources_of(self, image: Image) -> list[Source]:
         if is_array(image):
             return [Source(image)]
-        if not isinstance(image, str | os.PathLike):
+        if not is_path(image):
             file_name = plain_path(str(getattr(image, "name", ""))).name
             return [Source(image, day=date_in(file_name))]
         address = os.fspath(image)

@@ -1,12 +1,12 @@
 """The keywords that say how imagery is to be read."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from affine import Affine
 
+from cropmap.addresses import are_paths
 from cropmap.errors import CropmapError
 from cropmap.options import Options
 
@@ -48,5 +48,4 @@ class ImageOptions(Options):
 
 
 def _if_paths(given: Any) -> Any:
-    parts = given if isinstance(given, list | tuple) else [given]
-    return given if all(isinstance(part, str | os.PathLike) for part in parts) else None
+    return given if are_paths(given) else None

@@ -14,7 +14,7 @@ import numpy as np
 from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.errors import RasterioError
 
-from cropmap.addresses import is_virtual, plain_path
+from cropmap.addresses import is_path, is_virtual, plain_path
 from cropmap.arrays import Array
 from cropmap.errors import CropmapError
 from cropmap.scene import bands
@@ -53,9 +53,8 @@ class Raster:
         self.source = source
         self._start_without_handles()
         image = source.image
-        is_path = isinstance(image, str | os.PathLike)
-        self._keep_open = keep_open or not is_path
-        if is_path:
+        self._keep_open = keep_open or not is_path(image)
+        if is_path(image):
             self.path = os.fspath(image)
         elif is_array(image):
             memory_file = as_memory_file(source)
@@ -70,7 +69,7 @@ class Raster:
             )
         self.name = source.name or plain_path(self.path).name
         self._address = self.path
-        is_callers = not (is_path or is_array(image))
+        is_callers = not (is_path(image) or is_array(image))
         with reading_settings():
             dataset = image if is_callers else self._open()
             self._read_header(dataset)
